@@ -1,0 +1,1 @@
+"""Photos of a place to a small 3D Gaussian splat scene."""

@@ -1,0 +1,28 @@
+"""`eagles NAME ...` is `python -m eagles.NAME ...`."""
+
+import importlib
+import sys
+
+# name: (module, summary)
+COMMANDS = {
+    "train": ("eagles.train", "fit a scene to photos, or to the built-in demo"),
+    "render": ("eagles.render", "draw a scene's held-out views"),
+    "eval": ("eagles.eval", "score runs and print a table"),
+    "export": ("eagles.export", "write a scene in another splat format"),
+}
+
+
+def main() -> None:
+    name, *arguments = sys.argv[1:] or ["--help"]
+    if name in ("-h", "--help"):
+        print("usage: eagles COMMAND [--help] ...\n")
+        for command, (_, summary) in COMMANDS.items():
+            print(f"  {command:10}{summary}")
+    elif name in COMMANDS:
+        importlib.import_module(COMMANDS[name][0]).main(arguments)
+    else:
+        sys.exit(f"eagles: there is no command {name!r}; choose from {', '.join(COMMANDS)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Pure maths, which knows nothing of scenes or files."""

@@ -1,0 +1,1 @@
+"""The data that the rest passes around: cameras, Gaussians, their latents and captured scenes."""

@@ -1,0 +1,32 @@
+"""A pinhole camera."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+from torch import Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Camera:
+    """Looks along +z, with +x right and +y down. Pixel (row, column) is centred on (column + ½, row + ½)."""
+
+    camera_from_world: Tensor  # [4, 4] float32 rigid transform, scene units
+    focal: tuple[float, float]  # (fx, fy), pixels
+    principal_point: tuple[float, float]  # (cx, cy), pixels from the top-left corner
+    width: int  # pixels
+    height: int  # pixels
+
+    @property
+    def position(self) -> Tensor:  # [3] world frame
+        return -self.camera_from_world[:3, 3] @ self.camera_from_world[:3, :3]
+
+    def resized(self, width: int, height: int) -> Self:
+        """The same field of view on another pixel grid."""
+        across, down = width / self.width, height / self.height
+        return replace(
+            self,
+            focal=(self.focal[0] * across, self.focal[1] * down),
+            principal_point=(self.principal_point[0] * across, self.principal_point[1] * down),
+            width=width,
+            height=height,
+        )

@@ -1,0 +1,91 @@
+"""Plain 3D Gaussians, as every splat renderer draws them."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from eagles.model.camera import Camera
+
+# The columns of `Gaussians.attributes`.
+POSITION = slice(0, 3)
+LOG_SCALE = slice(3, 6)
+ROTATION = slice(6, 10)
+OPACITY_LOGIT = slice(10, 11)
+BASE_COLOUR = slice(11, 14)
+HIGHER_HARMONICS = slice(14, None)
+
+MAX_GAUSSIANS = 20_000_000  # files that claim more are refused
+
+
+def attribute_count(degree: int) -> int:
+    return BASE_COLOUR.start + 3 * (degree + 1) ** 2
+
+
+@dataclass(frozen=True, eq=False)
+class Gaussians:
+    """One row a Gaussian. The named properties are views of `attributes`."""
+
+    attributes: Tensor  # [N, 11 + 3K] float32, for K = 1, 4, 9 or 16 harmonics
+    antialiased: bool = False  # whether opacity is meant to be compensated for the screen-space blur
+
+    @classmethod
+    def from_parts(
+        cls,
+        positions: Tensor,
+        log_scales: Tensor,
+        rotations: Tensor,
+        opacity_logits: Tensor,
+        harmonics: Tensor,
+        antialiased: bool = False,
+    ) -> Self:
+        parts = [positions, log_scales, rotations, opacity_logits[:, None], harmonics.flatten(1)]
+        return cls(torch.cat(parts, dim=1), antialiased)
+
+    def __len__(self) -> int:
+        return len(self.attributes)
+
+    @property
+    def positions(self) -> Tensor:  # [N, 3] world frame
+        return self.attributes[:, POSITION]
+
+    @property
+    def log_scales(self) -> Tensor:  # [N, 3] natural logarithms of the standard deviations
+        return self.attributes[:, LOG_SCALE]
+
+    @property
+    def rotations(self) -> Tensor:  # [N, 4] world-from-Gaussian quaternions, wxyz, of any length
+        return self.attributes[:, ROTATION]
+
+    @property
+    def opacity_logits(self) -> Tensor:  # [N]
+        return self.attributes[:, OPACITY_LOGIT.start]
+
+    @property
+    def harmonics(self) -> Tensor:  # [N, K, 3] RGB coefficients, band 0 first
+        return self.attributes[:, BASE_COLOUR.start :].unflatten(1, (-1, 3))
+
+    @property
+    def degree(self) -> int:
+        return math.isqrt(self.harmonics.shape[1]) - 1
+
+    def to(self, device: torch.device | str) -> Self:
+        return replace(self, attributes=self.attributes.to(device))
+
+
+@dataclass(frozen=True, eq=False)
+class Staging:
+    """Where Gaussians stand and where they are seen from."""
+
+    cameras: dict[str, Camera] = field(default_factory=dict)  # by photo name, in order; may be empty
+    origin: tuple[float, float, float] = (0.0, 0.0, 0.0)  # add to positions to reach the input's frame
+
+
+@dataclass(frozen=True, eq=False)
+class Splats:
+    """What a splat file holds, decoded."""
+
+    gaussians: Gaussians
+    staging: Staging = field(default_factory=Staging)

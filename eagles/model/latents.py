@@ -1,0 +1,73 @@
+"""Gaussians as rounded latents and the small decoder that they share."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from eagles.model.gaussians import POSITION, Gaussians
+
+# Contracted space is a ball of radius 2. Its rim is infinitely far, so decoding stops this short of it.
+RIM_MARGIN = 1 / 1024
+
+
+@dataclass(frozen=True)
+class Contraction:
+    """Space as it is within `radius` of `centre`, and beyond that shrinking as 1 / distance.
+
+    An even grid in contracted space is about as fine, in pixels, for far things as for near ones.
+    """
+
+    centre: tuple[float, float, float]
+    radius: float
+
+    def contract(self, positions: Tensor) -> Tensor:  # [N, 3] -> [N, 3]
+        offsets = (positions - positions.new_tensor(self.centre)) / self.radius
+        distances = offsets.norm(dim=1, keepdim=True).clamp_min(1)
+        return offsets * ((2 - 1 / distances) / distances)
+
+    def expand(self, contracted: Tensor) -> Tensor:  # [N, 3] -> [N, 3]
+        lengths = contracted.norm(dim=1, keepdim=True).clamp_min(1)
+        stretch = self.radius / (lengths * (2 - lengths).clamp_min(RIM_MARGIN))
+        return contracted * stretch + contracted.new_tensor(self.centre)
+
+
+@dataclass(frozen=True, eq=False)
+class Decoder:
+    """attributes = latents @ weight + bias, after which positions are expanded if they are contracted."""
+
+    weight: Tensor  # [D, A], zero between one attribute's latents and another attribute
+    bias: Tensor  # [A]
+    rounded: Tensor  # [D] bool: the latents that are rounded to integers first; the rest stay floats
+    contraction: Contraction | None = None
+
+    def to(self, device: torch.device | str) -> Self:
+        return replace(
+            self, weight=self.weight.to(device), bias=self.bias.to(device), rounded=self.rounded.to(device)
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class LatentGaussians:
+    latents: Tensor  # [N, D] float32, not yet rounded
+    decoder: Decoder
+    antialiased: bool = False
+
+    def __len__(self) -> int:
+        return len(self.latents)
+
+    def quantized(self) -> Tensor:  # [N, D]
+        """The latents as they are stored. Gradients pass straight through the rounding."""
+        fixed = self.latents.detach()
+        return torch.where(self.decoder.rounded, fixed.round() + (self.latents - fixed), self.latents)
+
+    def decode(self) -> Gaussians:
+        attributes = torch.addmm(self.decoder.bias, self.quantized(), self.decoder.weight)
+        if self.decoder.contraction is not None:
+            positions = self.decoder.contraction.expand(attributes[:, POSITION])
+            attributes = torch.cat([positions, attributes[:, POSITION.stop :]], dim=1)
+        return Gaussians(attributes, self.antialiased)
+
+    def to(self, device: torch.device | str) -> Self:
+        return replace(self, latents=self.latents.to(device), decoder=self.decoder.to(device))

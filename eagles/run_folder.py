@@ -1,0 +1,63 @@
+"""The files of a run."""
+
+import json
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from eagles.errors import EaglesError
+from eagles.files import write_whole
+
+RUNS = Path("runs")
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def scene_file(self) -> Path:
+        return self.path / "scene.eagles"
+
+    @property
+    def config_file(self) -> Path:
+        return self.path / "config.toml"
+
+    @property
+    def metrics_file(self) -> Path:
+        return self.path / "metrics.json"
+
+    @property
+    def checkpoint_file(self) -> Path:
+        return self.path / "checkpoint.safetensors"
+
+    @property
+    def logs(self) -> Path:
+        return self.path / "tensorboard"
+
+    @property
+    def workspace(self) -> Path:
+        """For what is derived from the input, such as the demo's photos."""
+        return self.path / "capture"
+
+    def read_config(self) -> dict[str, Any]:
+        return read_toml(self.config_file)
+
+    def read_metrics(self) -> dict[str, Any]:
+        try:
+            return json.loads(self.metrics_file.read_bytes())
+        except ValueError as error:
+            raise EaglesError(
+                f"{self.metrics_file} is damaged ({error}); train again with --resume"
+            ) from error
+
+    def write_metrics(self, metrics: dict[str, Any]) -> None:
+        write_whole(self.metrics_file, (json.dumps(metrics, indent=2) + "\n").encode())
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise EaglesError(f"{path} is not valid UTF-8 TOML: {error}") from error

@@ -1,0 +1,1 @@
+"""Fitting Gaussians to photos: recipes, the loop, density control and checkpoints."""
