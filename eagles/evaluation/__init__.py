@@ -1,0 +1,1 @@
+"""Scoring scenes, and the tables and pictures that show the scores."""

@@ -1,0 +1,55 @@
+"""How close a scene's renders are to photos."""
+
+import math
+from collections.abc import Callable, Sequence
+from statistics import fmean
+
+import torch
+from torch import Tensor
+
+from eagles.maths.metrics import psnr, ssim
+from eagles.model.camera import Camera
+from eagles.model.gaussians import Gaussians
+from eagles.model.scene import Photo, View
+from eagles.raster import rasterize
+
+Distance = Callable[[Tensor, Tensor], float]  # between two [H, W, 3] pictures
+
+MAX_PSNR = 100.0  # dB, so that one exact picture does not make a mean infinite
+
+
+@torch.no_grad()
+def draw(gaussians: Gaussians, camera: Camera) -> Tensor:  # [H, W, 3]
+    """The picture that is scored: over black, clamped to [0, 1]."""
+    return rasterize(gaussians, camera).image.clamp(0, 1)
+
+
+def score_picture(image: Tensor, photo: Photo, lpips: Distance | None = None) -> dict[str, float]:
+    """Masked pixels are black in both pictures, and each error is spread over the other pixels only."""
+    target, share = photo.over().to(image.device), 1.0
+    if photo.mask is not None:
+        kept = photo.mask.to(image.device)[..., None]
+        image, target, share = image * kept, target * kept, int(kept.sum()) / kept.numel()
+    scores = {
+        "psnr": min(float(psnr(image, target)) + 10 * math.log10(share), MAX_PSNR),
+        "ssim": 1 - (1 - float(ssim(image, target))) / share,
+    }
+    if lpips is not None:
+        scores["lpips"] = lpips(image, target) / share
+    return scores
+
+
+def is_visible(photo: Photo) -> bool:
+    return photo.mask is None or bool(photo.mask.any())
+
+
+def mean_scores(scores: Sequence[dict[str, float]]) -> dict[str, float]:
+    return {name: fmean(score[name] for score in scores) for name in scores[0]} if scores else {}
+
+
+def score_views(gaussians: Gaussians, views: Sequence[View]) -> dict[str, float]:
+    """Mean `psnr` and `ssim`, taken per picture. Empty if there is no view that is not wholly masked."""
+    photos = ((view.camera, view.load_photo()) for view in views)
+    return mean_scores(
+        [score_picture(draw(gaussians, camera), photo) for camera, photo in photos if is_visible(photo)]
+    )
