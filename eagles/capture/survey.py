@@ -1,0 +1,43 @@
+"""What a reader finds in an input, before any photo is opened. All of it is float64, in the input's frame."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from eagles.capture.lens import Lens
+from eagles.errors import EaglesError
+
+MAX_PHOTOS = 20_000
+
+
+@dataclass(frozen=True, eq=False)
+class Shot:
+    name: str  # as the input lists it, with forward slashes
+    lens: Lens
+    camera_from_world: np.ndarray  # [3, 4]; +z ahead, +y down
+    photo: Path | None = None  # None if it was not found
+    mask: Path | None = None
+    held_out: bool | None = None  # None where the input has no split of its own
+
+    @property
+    def position(self) -> np.ndarray:  # [3]
+        return -self.camera_from_world[:, 3] @ self.camera_from_world[:, :3]
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    shots: list[Shot]
+    photo_folder: Path
+    points: np.ndarray = field(default_factory=lambda: np.empty((0, 6)))  # [P, 6] position, RGB in [0, 1]
+    origin: tuple[float, float, float] = (0.0, 0.0, 0.0)  # already taken off every position
+
+
+def check_photo_count(count: int, source: Path) -> None:
+    if count > MAX_PHOTOS:
+        raise EaglesError(f"{source} has {count:,} photos and the limit is {MAX_PHOTOS:,}; use fewer")
+
+
+def name_some(names: list[str], most: int = 10) -> str:
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest

@@ -1,0 +1,162 @@
+"""Starting points for a scene that has poses but no points. Only training photos are looked at."""
+
+import hashlib
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+from tqdm import tqdm
+
+from eagles.capture.points import read_points, write_points
+from eagles.model.camera import Camera
+from eagles.model.scene import View
+
+logger = logging.getLogger(__name__)
+
+MOST_VIEWS = 120
+LONGEST_SIDE = 960  # pixels, for finding features
+MOST_FEATURES = 3000  # a view
+PARTNER_RANKS = (1, 3, 6)  # near views match best, and further ones fix depth best
+RATIO = 0.8  # of the best match's distance to the runner-up's
+MOST_ERROR = 1.0  # pixels
+LEAST_PARALLAX = np.radians(1.5)
+ENOUGH_POINTS = 1000
+SAMPLED_POINTS = 10_000
+
+
+@dataclass(frozen=True)
+class _Features:
+    position: np.ndarray  # [3] of the camera
+    focal: float  # pixels
+    rays: np.ndarray  # [N, 3] unit, world frame
+    colours: np.ndarray  # [N, 3] in [0, 1]
+    descriptors: np.ndarray  # [N, 128] float32 unit
+
+
+def starting_points(views: list[View], workspace: Path | None) -> np.ndarray:  # [P, 6] position, RGB
+    """Triangulated from matched features, and scattered through the views where those are too few."""
+    views = [views[index] for index in np.linspace(0, len(views) - 1, min(len(views), MOST_VIEWS), dtype=int)]
+    cameras = [(view.name, view.camera.camera_from_world.tolist(), view.camera.focal) for view in views]
+    kept = workspace and workspace / f"points-{hashlib.sha256(ascii(cameras).encode()).hexdigest()[:16]}.ply"
+    if kept and kept.is_file():
+        return read_points(kept)
+
+    points = _triangulate(views)
+    logger.info("The scene has no points; %d were triangulated from its photos", len(points))
+    if len(points) < ENOUGH_POINTS:
+        points = np.vstack([points, _scatter(views, points[:, :3])])
+    if kept:
+        write_points(kept, points)
+    return points
+
+
+def _triangulate(views: list[View]) -> np.ndarray:
+    features = [
+        _features(view) for view in tqdm(views, "Finding points", unit="photo", leave=False, disable=None)
+    ]
+    positions = np.array([found.position for found in features])
+    headings = np.array([view.camera.camera_from_world[2, :3].numpy() for view in views])
+    distances = np.linalg.norm(positions[:, None] - positions, axis=-1)
+    remoteness = distances / max(distances.mean(), 1e-30) + np.linalg.norm(
+        headings[:, None] - headings, axis=-1
+    )
+    ranks = [rank for rank in PARTNER_RANKS if rank < len(views)]
+    pairs = {(min(a, b), max(a, b)) for a, row in enumerate(remoteness.argsort(1)) for b in row[ranks]}
+
+    used = [np.zeros(len(found.rays), bool) for found in features]
+    points = [np.empty((0, 6))]
+    for a, b in sorted(pairs, key=lambda pair: (-distances[pair], pair)):
+        here, there = _match(features[a].descriptors, features[b].descriptors)
+        places, is_sound = _intersect(features[a], here, features[b], there)
+        is_new = is_sound & ~used[a][here] & ~used[b][there]
+        used[a][here[is_sound]] = used[b][there[is_sound]] = True
+        points.append(np.column_stack([places, features[a].colours[here]])[is_new])
+    return np.vstack(points)
+
+
+def _features(view: View) -> _Features:
+    camera, photo = view.camera, view.load_photo()
+    shrink = min(1, LONGEST_SIDE / max(camera.width, camera.height))
+    size = max(1, round(camera.width * shrink)), max(1, round(camera.height * shrink))
+    pixels = photo.pixels if photo.alpha is None else (photo.over() * 255).round().byte()
+    picture = cv2.resize(pixels.numpy(), size, interpolation=cv2.INTER_AREA)
+    mask = None if photo.mask is None else cv2.resize(photo.mask.byte().numpy(), size)
+    sift = cv2.SIFT.create(MOST_FEATURES, 3, 0.02, 10, 1.6, enable_precise_upscale=True)
+    keypoints, descriptors = sift.detectAndCompute(cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY), mask)
+    places = np.array([keypoint.pt for keypoint in keypoints]).reshape(-1, 2)
+    order = np.lexsort([[keypoint.angle for keypoint in keypoints], *places.T])  # threads shuffle them
+    places, descriptors = places[order], descriptors[order] if len(order) else np.empty((0, 128), np.float32)
+    columns, rows = places.round().astype(int).clip(0, np.subtract(size, 1)).T
+    camera = camera.resized(*size)
+    return _Features(
+        camera.position.double().numpy(),
+        camera.focal[0],
+        _rays(camera, places + 0.5),
+        picture[rows, columns] / 255,
+        np.sqrt(descriptors / descriptors.sum(1, keepdims=True).clip(1)),  # RootSIFT
+    )
+
+
+def _rays(camera: Camera, pixels: np.ndarray) -> np.ndarray:  # [N, 2] to [N, 3] unit, world frame
+    rays = np.column_stack([(pixels - camera.principal_point) / camera.focal, np.ones(len(pixels))])
+    return rays / np.linalg.norm(rays, axis=1, keepdims=True) @ camera.camera_from_world[:3, :3].numpy()
+
+
+def _match(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    if min(len(first), len(second)) < 2:
+        return np.empty(0, int), np.empty(0, int)
+    similarity, rows = first @ second.T, np.arange(len(first))
+    nearest = similarity.argmax(1)
+    best = similarity[rows, nearest]
+    similarity[rows, nearest] = -1
+    is_distinct = 1 - best < RATIO**2 * (1 - similarity.max(1))
+    return rows[is_distinct], nearest[is_distinct]
+
+
+def _intersect(
+    a: _Features, here: np.ndarray, b: _Features, there: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Where pairs of rays pass closest, and whether they truly meet there, ahead of both cameras."""
+    ray_a, ray_b, baseline = a.rays[here], b.rays[there], b.position - a.position
+    cosine = (ray_a * ray_b).sum(1)
+    sine_squared = np.maximum(1 - cosine**2, 1e-12)
+    depth_a = (ray_a @ baseline - cosine * (ray_b @ baseline)) / sine_squared
+    depth_b = (cosine * (ray_a @ baseline) - ray_b @ baseline) / sine_squared
+    on_a, on_b = a.position + depth_a[:, None] * ray_a, b.position + depth_b[:, None] * ray_b
+    allowed_gap = MOST_ERROR * 2 * np.minimum(depth_a / a.focal, depth_b / b.focal)
+    return (on_a + on_b) / 2, (np.linalg.norm(on_a - on_b, axis=1) < allowed_gap) & (
+        cosine < np.cos(LEAST_PARALLAX)
+    )
+
+
+def _scatter(views: list[View], known: np.ndarray) -> np.ndarray:
+    """Points along the rays of random pixels, around the depth of whatever the cameras look at."""
+    rng = np.random.default_rng(0)
+    positions = np.array([view.camera.position.double().numpy() for view in views])
+    headings = np.array([view.camera.camera_from_world[2, :3].double().numpy() for view in views])
+    subject = np.median(known, 0) if len(known) >= 20 else _nearest_to_axes(positions, headings)
+    spread = float(np.linalg.norm(positions - positions.mean(0), axis=1).max()) or 1.0
+    points = []
+    for view, position, heading in zip(views, positions, headings):
+        camera, photo = view.camera, view.load_photo()
+        is_solid = np.ones((camera.height, camera.width), bool)
+        for layer in (photo.alpha, photo.mask):
+            if layer is not None and (is_solid & (layer.numpy() > 0)).any():
+                is_solid &= layer.numpy() > 0
+        rows, columns = np.divmod(
+            rng.choice(np.flatnonzero(is_solid), SAMPLED_POINTS // len(views)), camera.width
+        )
+        depth = (subject - position) @ heading
+        depths = (depth if depth > 0.1 * spread else 3 * spread) * 2 ** rng.uniform(-0.7, 0.7, (len(rows), 1))
+        places = position + depths * _rays(camera, np.column_stack([columns, rows]) + 0.5)
+        points.append(np.column_stack([places, photo.pixels.numpy()[rows, columns] / 255]))
+    return np.vstack(points)
+
+
+def _nearest_to_axes(positions: np.ndarray, headings: np.ndarray) -> np.ndarray:  # [3]
+    across = np.eye(3) - headings[:, :, None] * headings[:, None]  # [N, 3, 3] drops the part along each axis
+    centre = positions.mean(0)
+    pull = np.einsum("nij,nj->i", across, positions - centre)
+    return centre + np.linalg.lstsq(across.sum(0), pull, rcond=1e-3)[0]
