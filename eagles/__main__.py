@@ -9,6 +9,7 @@ COMMANDS = {
     "render": ("eagles.render", "draw a scene's held-out views"),
     "eval": ("eagles.eval", "score runs and print a table"),
     "export": ("eagles.export", "write a scene in another splat format"),
+    "patterns": ("eagles.patterns.__main__", "paint a picture or a video from random Fourier features"),
 }
 
 

@@ -1,0 +1,1 @@
+"""Generative pictures from random Fourier features."""
