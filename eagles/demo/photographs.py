@@ -1,5 +1,6 @@
 """Photographing the studio, and writing what structure from motion would have found."""
 
+import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +11,8 @@ import numpy as np
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
+from eagles.capture.points import write_points
+from eagles.capture.transforms import OPENGL_AXES
 from eagles.demo.shapes import dot, unit, vector
 from eagles.demo.studio import build_studio
 from eagles.demo.tracer import Surface, nearest_hits, radiance
@@ -50,6 +53,7 @@ def write_demo(
 ) -> None:
     """Writes `images/`, and last a text model in `sparse/0`. `size` is width and height.
 
+    `transforms.json` describes the same scene, for machines without pycolmap.
     Of the `points` tried, those that only one photo sees are dropped.
     """
     surfaces = build_studio(detail=max(size))
@@ -58,7 +62,10 @@ def write_demo(
     for name, viewpoint in zip(names, viewpoints):
         with replacing(folder / "images" / name) as scratch:
             Image.fromarray(photograph(surfaces, viewpoint)).save(scratch, compress_level=1)
-    for name, lines in colmap_model(surfaces, viewpoints, names, points).items():
+    positions, colours, seen = sparse_points(surfaces, viewpoints, points)
+    write_points(folder / "points.ply", np.hstack([(WORLD_FROM_STUDIO @ positions).T, colours / 255]))
+    write_whole(folder / "transforms.json", json.dumps(transforms(viewpoints, names), indent=2).encode())
+    for name, lines in colmap_model(viewpoints, names, positions, colours, seen).items():
         write_whole(folder / "sparse" / "0" / name, "".join(f"{line}\n" for line in lines).encode())
 
 
@@ -93,10 +100,10 @@ def photograph(surfaces: Sequence[Surface], viewpoint: Viewpoint) -> np.ndarray:
     return draft
 
 
-def colmap_model(
-    surfaces: Sequence[Surface], viewpoints: Sequence[Viewpoint], names: Sequence[str], count: int
-) -> dict[str, list[str]]:
-    """The lines of COLMAP's three text files, with points under random pixels of the photos."""
+def sparse_points(
+    surfaces: Sequence[Surface], viewpoints: Sequence[Viewpoint], count: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:  # positions [3, P], uint8 colours [P, 3], seen [V, P]
+    """The points under random pixels of the photos."""
     rng = np.random.default_rng(0)
     share = math.ceil(count / len(viewpoints))
     origins = np.hstack([view.position.repeat(share, axis=1) for view in viewpoints])
@@ -106,7 +113,34 @@ def colmap_model(
 
     seen = np.array([sees(surfaces, view, points) for view in viewpoints])  # [V, P]
     kept = seen.sum(0) >= 2
-    points, colours, seen = points[:, kept], colours[kept], seen[:, kept]
+    return points[:, kept], colours[kept], seen[:, kept]
+
+
+def transforms(viewpoints: Sequence[Viewpoint], names: Sequence[str]) -> dict[str, object]:
+    frames = []
+    for view, name in zip(viewpoints, names):
+        pose = WORLD_FROM_STUDIO @ np.hstack([view.camera_from_studio.T * OPENGL_AXES, view.position])
+        frames.append({"file_path": f"images/{name}", "transform_matrix": [*pose.tolist(), [0, 0, 0, 1]]})
+    width, height = view.size[:, 0].astype(int).tolist()
+    lens = {
+        "w": width,
+        "h": height,
+        "fl_x": view.focal,
+        "fl_y": view.focal,
+        "cx": width / 2,
+        "cy": height / 2,
+    }
+    return {**lens, "ply_file_path": "points.ply", "frames": frames}
+
+
+def colmap_model(
+    viewpoints: Sequence[Viewpoint],
+    names: Sequence[str],
+    points: np.ndarray,
+    colours: np.ndarray,
+    seen: np.ndarray,
+) -> dict[str, list[str]]:
+    """The lines of COLMAP's three text files."""
     slots = seen.cumsum(1) - 1  # where each point stands in each photo's list
 
     images = []

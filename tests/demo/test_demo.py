@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from eagles.capture import load_scene
 from eagles.capture.colmap import import_pycolmap
 from eagles.demo import write_demo
 from eagles.demo.shapes import Ball, Disc, Wall, unit, vector
@@ -51,11 +52,20 @@ def test_photos_show_each_points_colour_where_colmap_projects_it(folder, model):
     )
 
 
+@pytest.mark.usefixtures("model")
+def test_transforms_json_is_the_same_scene(folder):
+    a, b = load_scene(folder), load_scene(folder / "transforms.json")
+    assert np.allclose(a.points.sort(0).values, b.points.sort(0).values, atol=1e-5)
+    for one, other in zip(a.training_views, b.training_views, strict=True):
+        assert (one.name, one.camera.focal) == (other.name, pytest.approx(other.camera.focal))
+        assert np.allclose(one.camera.camera_from_world, other.camera.camera_from_world, atol=1e-5)
+
+
 def test_it_repeats_exactly(tmp_path):
     for name in "ab":
         write_demo(tmp_path / name, photos=3, size=(16, 24), points=50)
     a, b = ([path.read_bytes() for path in sorted((tmp_path / name).rglob("*.*"))] for name in "ab")
-    assert len(a) == 6
+    assert len(a) == 8
     assert a == b
 
 
