@@ -57,7 +57,7 @@ def import_pycolmap() -> Any:
 def find_model(root: Path) -> Path | None:
     """The model with the most photos, in the first of the usual places that has any."""
     for parent in (root / place for place in MODEL_PARENTS if (root / place).is_dir()):
-        models = [folder for folder in (*subfolders(parent, re.compile(r"\d+")), parent) if _suffix(folder)]
+        models = [folder for folder in (*subfolders(parent, r"\d+"), parent) if _suffix(folder)]
         if len(models) == 1:
             return models[0]
         if models:

@@ -8,11 +8,13 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
+from eagles.run_folder import RunFolder
+
 logger = logging.getLogger(__name__)
 
 PHOTO_SUFFIXES = re.compile(r"(\.(jpe?g|jfif|png|tiff?|webp|bmp|p[pg]m|gif|hei[cf]|avif))+$", re.IGNORECASE)
-PHOTO_FOLDER = re.compile(r"images(_\d+)?", re.IGNORECASE)
-MASK_FOLDER = re.compile(r"masks?(_\d+)?", re.IGNORECASE)
+PHOTO_FOLDER = r"images(_\d+)?"
+MASK_FOLDER = r"masks?(_\d+)?"
 CLUTTER = ("__MACOSX", "@eaDir")
 
 
@@ -20,21 +22,22 @@ def tidy_name(name: str) -> str:
     return unicodedata.normalize("NFC", name.replace("\\", "/")).removeprefix("./")
 
 
-def subfolders(folder: Path, pattern: re.Pattern[str]) -> list[Path]:
+def subfolders(folder: Path, pattern: str) -> list[Path]:
     """Those that match, with `images_2` before `images_16`."""
-    found = [path for path in folder.iterdir() if pattern.fullmatch(path.name) and path.is_dir()]
+    found = [path for path in folder.iterdir() if re.fullmatch(pattern, path.name, re.I) and path.is_dir()]
     return sorted(found, key=lambda path: (len(path.name), path.name))
 
 
 def list_photos(folder: Path) -> list[str]:
-    """Paths under `folder`, sorted, leaving out hidden files and folders of masks."""
+    """Paths under `folder`, sorted, leaving out hidden files, masks, and runs with their renders."""
     photos, visited = [], set()
     for parent, folders, files in os.walk(folder, followlinks=True):
         visited.add(Path(parent).resolve())
         folders[:] = [
             name
             for name in sorted(folders)
-            if not (name.startswith(".") or name in CLUTTER or MASK_FOLDER.fullmatch(name))
+            if not (name.startswith(".") or name in CLUTTER or re.fullmatch(MASK_FOLDER, name, re.I))
+            and not RunFolder(Path(parent, name)).config_file.exists()
             and Path(parent, name).resolve() not in visited
         ]
         under = Path(parent).relative_to(folder)
@@ -65,7 +68,7 @@ def find_files(names: Iterable[str], folder: Path) -> dict[str, Path]:
 
 def find_photos(names: list[str], root: Path) -> tuple[Path, dict[str, Path]]:
     """The first of the usual folders that holds most of the photos, and the files in it."""
-    folders = subfolders(root, PHOTO_FOLDER) + subfolders(root, re.compile("input|photos", re.IGNORECASE))
+    folders = subfolders(root, PHOTO_FOLDER) + subfolders(root, "input|photos")
     attempts = []
     for folder in (*folders, root):
         attempts.append((folder, find_files(names, folder)))

@@ -93,25 +93,23 @@ def windows_through(lens: Lens, photo_size: Size, max_width: int) -> list[Window
     focal = np.multiply(lens.focal, photo_size) / lens.size
     if lens.is_panorama:
         side = max(1, min(round(2 * focal[0]), max_width))
-        source, half = _shrunk(photo_size, side / (2 * focal[0])), (side / 2, side / 2)
+        source, half = shrunk(photo_size, side / (2 * focal[0])), (side / 2, side / 2)
         return [
             Window(lens, source, (side, side), half, half, None, face, np.array(axes, float))
             for face, axes in CUBE_FACES.items()
         ]
     if lens.project is None:
-        size = _shrunk(photo_size, max_width / photo_size[0])
+        size = shrunk(photo_size, max_width / photo_size[0])
         scale = np.divide(size, lens.size)
         return [Window(lens, size, size, _pair(scale * lens.focal), _pair(scale * lens.principal_point))]
 
     low, high, outline = _FieldOfView(lens).choose_bounds()
     extent = np.maximum(np.floor((high - low) * focal + 1e-3), 1)
     shrink = min(1, max_width / extent[0])
-    size = _shrunk(_pair(extent), shrink)
+    size = shrunk(_pair(extent), shrink)
     principal_point = np.divide(size, 2) - (low + high) / 2 * focal * shrink
     return [
-        Window(
-            lens, _shrunk(photo_size, shrink), size, _pair(focal * shrink), _pair(principal_point), outline
-        )
+        Window(lens, shrunk(photo_size, shrink), size, _pair(focal * shrink), _pair(principal_point), outline)
     ]
 
 
@@ -119,7 +117,7 @@ def _pair(values: np.ndarray) -> tuple[float, float]:
     return float(values[0]), float(values[1])
 
 
-def _shrunk(size: tuple[float, float], factor: float) -> Size:
+def shrunk(size: tuple[float, float], factor: float) -> Size:
     return max(1, round(size[0] * min(factor, 1))), max(1, round(size[1] * min(factor, 1)))
 
 

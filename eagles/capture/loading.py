@@ -11,6 +11,7 @@ from eagles.capture.colmap import find_model, read_colmap
 from eagles.capture.survey import Shot, Survey
 from eagles.capture.transforms import find_transforms, read_transforms
 from eagles.capture.triangulation import starting_points
+from eagles.capture.unposed import survey_photos, survey_video
 from eagles.capture.views import make_views
 from eagles.errors import EaglesError
 from eagles.model.scene import Scene, View
@@ -61,12 +62,12 @@ def _survey(path: Path, workspace: Path | None) -> Survey:
     if not path.exists():
         raise EaglesError(f"{path} does not exist; give a scene's folder, a folder of photos or a video")
     if path.is_file():
-        return read_transforms(path)
+        return read_transforms(path) if path.suffix.lower() == ".json" else survey_video(path, workspace)
     if model := find_model(path):
         return read_colmap(model, _scene_root(path, model))
     if transforms := find_transforms(path):
         return read_transforms(transforms)
-    raise EaglesError(f"{path} holds no COLMAP model or transforms.json")
+    return survey_photos(path, workspace)
 
 
 def _scene_root(path: Path, model: Path) -> Path:

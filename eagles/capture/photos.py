@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-import pi_heif
+import pillow_heif
 from PIL import ExifTags, Image, ImageFile, ImageOps
 
 from eagles.capture.lens import Size
@@ -19,7 +19,7 @@ FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "PPM", "GIF", "HEIF", "AVIF")
 JPEG_MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")
 JPEG_END = b"\xff\xd9"
 
-pi_heif.register_heif_opener()
+pillow_heif.register_heif_opener()
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_MEGAPIXELS is the guard
 
 
@@ -27,16 +27,23 @@ class UnreadablePhotoError(EaglesError):
     pass
 
 
+def check_photo_size(size: Size, source: Path) -> None:
+    if size[0] * size[1] > MAX_MEGAPIXELS * 1e6:
+        raise _too_large(source)
+
+
+def _too_large(source: Path) -> EaglesError:
+    return EaglesError(f"{source} is over the limit of {MAX_MEGAPIXELS} megapixels; scale it down")
+
+
 @contextmanager
 def opened(path: Path) -> Iterator[ImageFile.ImageFile]:
-    too_large = EaglesError(f"{path} is over the limit of {MAX_MEGAPIXELS} megapixels; scale the photos down")
     try:
         with Image.open(path, formats=FORMATS) as image:
-            if image.width * image.height > MAX_MEGAPIXELS * 1e6:
-                raise too_large
+            check_photo_size(image.size, path)
             yield image
     except Image.DecompressionBombError as error:
-        raise too_large from error
+        raise _too_large(path) from error
     except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
         raise UnreadablePhotoError(f"{path} cannot be read ({error}); restore or remove it") from error
 

@@ -16,7 +16,7 @@ from eagles.model.scene import Scene, View
 
 
 def save_scene(scene: Scene, folder: Path | str) -> None:
-    """Writes `transforms.json`, `points.ply` and the undistorted photos as PNGs, into a new or empty folder."""
+    """Writes `transforms.json`, `points.ply` and undistorted PNGs into a new or empty folder."""
     folder = Path(folder)
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise EaglesError(f"{folder} already holds something; save the scene to a new folder")

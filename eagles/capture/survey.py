@@ -33,9 +33,9 @@ class Survey:
     origin: tuple[float, float, float] = (0.0, 0.0, 0.0)  # already taken off every position
 
 
-def check_photo_count(count: int, source: Path) -> None:
-    if count > MAX_PHOTOS:
-        raise EaglesError(f"{source} has {count:,} photos and the limit is {MAX_PHOTOS:,}; use fewer")
+def check_photo_count(count: int, source: Path, limit: int = MAX_PHOTOS) -> None:
+    if count > limit:
+        raise EaglesError(f"{source} has {count:,} photos and the limit is {limit:,}; use fewer")
 
 
 def name_some(names: list[str], most: int = 10) -> str:

@@ -3,6 +3,7 @@
 import json
 import logging
 import math
+import re
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -128,7 +129,7 @@ def _find_photos(names: list[str], root: Path) -> tuple[Path, dict[str, Path]]:
 
 def _under_photo_folder(name: str) -> str:
     first, _, rest = name.partition("/")
-    return rest if PHOTO_FOLDER.fullmatch(first) else name
+    return rest if re.fullmatch(PHOTO_FOLDER, first) else name
 
 
 def _points(settings: dict[str, Any], root: Path) -> np.ndarray:

@@ -7,9 +7,12 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from tqdm import tqdm
+import torch
 
+from eagles.capture.features import detect, match
+from eagles.capture.lens import shrunk
 from eagles.capture.points import read_points, write_points
+from eagles.capture.workers import each
 from eagles.model.camera import Camera
 from eagles.model.scene import View
 
@@ -19,7 +22,6 @@ MOST_VIEWS = 120
 LONGEST_SIDE = 960  # pixels, for finding features
 MOST_FEATURES = 3000  # a view
 PARTNER_RANKS = (1, 3, 6)  # near views match best, and further ones fix depth best
-RATIO = 0.8  # of the best match's distance to the runner-up's
 MOST_ERROR = 1.0  # pixels
 LEAST_PARALLAX = np.radians(1.5)
 ENOUGH_POINTS = 1000
@@ -53,9 +55,7 @@ def starting_points(views: list[View], workspace: Path | None) -> np.ndarray:  #
 
 
 def _triangulate(views: list[View]) -> np.ndarray:
-    features = [
-        _features(view) for view in tqdm(views, "Finding points", unit="photo", leave=False, disable=None)
-    ]
+    features = list(each(_features, views, "Finding points"))
     positions = np.array([found.position for found in features])
     headings = np.array([view.camera.camera_from_world[2, :3].numpy() for view in views])
     distances = np.linalg.norm(positions[:, None] - positions, axis=-1)
@@ -68,7 +68,7 @@ def _triangulate(views: list[View]) -> np.ndarray:
     used = [np.zeros(len(found.rays), bool) for found in features]
     points = [np.empty((0, 6))]
     for a, b in sorted(pairs, key=lambda pair: (-distances[pair], pair)):
-        here, there = _match(features[a].descriptors, features[b].descriptors)
+        here, there = match(features[a].descriptors, features[b].descriptors).T
         places, is_sound = _intersect(features[a], here, features[b], there)
         is_new = is_sound & ~used[a][here] & ~used[b][there]
         used[a][here[is_sound]] = used[b][there[is_sound]] = True
@@ -78,41 +78,18 @@ def _triangulate(views: list[View]) -> np.ndarray:
 
 def _features(view: View) -> _Features:
     camera, photo = view.camera, view.load_photo()
-    shrink = min(1, LONGEST_SIDE / max(camera.width, camera.height))
-    size = max(1, round(camera.width * shrink)), max(1, round(camera.height * shrink))
-    pixels = photo.pixels if photo.alpha is None else (photo.over() * 255).round().byte()
-    picture = cv2.resize(pixels.numpy(), size, interpolation=cv2.INTER_AREA)
+    size = shrunk((camera.width, camera.height), LONGEST_SIDE / max(camera.width, camera.height))
+    pixels = photo.pixels if photo.alpha is None else torch.dstack([photo.pixels, photo.alpha])
     mask = None if photo.mask is None else cv2.resize(photo.mask.byte().numpy(), size)
-    sift = cv2.SIFT.create(MOST_FEATURES, 3, 0.02, 10, 1.6, enable_precise_upscale=True)
-    keypoints, descriptors = sift.detectAndCompute(cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY), mask)
-    places = np.array([keypoint.pt for keypoint in keypoints]).reshape(-1, 2)
-    order = np.lexsort([[keypoint.angle for keypoint in keypoints], *places.T])  # threads shuffle them
-    places, descriptors = places[order], descriptors[order] if len(order) else np.empty((0, 128), np.float32)
-    columns, rows = places.round().astype(int).clip(0, np.subtract(size, 1)).T
+    found = detect(cv2.resize(pixels.numpy(), size, interpolation=cv2.INTER_AREA), mask, MOST_FEATURES)
     camera = camera.resized(*size)
-    return _Features(
-        camera.position.double().numpy(),
-        camera.focal[0],
-        _rays(camera, places + 0.5),
-        picture[rows, columns] / 255,
-        np.sqrt(descriptors / descriptors.sum(1, keepdims=True).clip(1)),  # RootSIFT
-    )
+    position, rays = camera.position.double().numpy(), _rays(camera, found.places)
+    return _Features(position, camera.focal[0], rays, found.colours / 255, found.descriptors)
 
 
 def _rays(camera: Camera, pixels: np.ndarray) -> np.ndarray:  # [N, 2] to [N, 3] unit, world frame
     rays = np.column_stack([(pixels - camera.principal_point) / camera.focal, np.ones(len(pixels))])
     return rays / np.linalg.norm(rays, axis=1, keepdims=True) @ camera.camera_from_world[:3, :3].numpy()
-
-
-def _match(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    if min(len(first), len(second)) < 2:
-        return np.empty(0, int), np.empty(0, int)
-    similarity, rows = first @ second.T, np.arange(len(first))
-    nearest = similarity.argmax(1)
-    best = similarity[rows, nearest]
-    similarity[rows, nearest] = -1
-    is_distinct = 1 - best < RATIO**2 * (1 - similarity.max(1))
-    return rows[is_distinct], nearest[is_distinct]
 
 
 def _intersect(

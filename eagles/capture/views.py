@@ -2,7 +2,6 @@
 
 import logging
 import os
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path, PurePosixPath
@@ -15,13 +14,12 @@ from eagles.capture.finding import tidy_name
 from eagles.capture.lens import Size, Window, windows_through
 from eagles.capture.photos import UnreadablePhotoError, decode, decode_mask, inspect
 from eagles.capture.survey import Shot, Survey, name_some
+from eagles.capture.workers import each
 from eagles.errors import EaglesError
 from eagles.model.camera import Camera
 from eagles.model.scene import View
 
 logger = logging.getLogger(__name__)
-
-CHECKING_THREADS = 4  # each may hold a whole decoded photo
 
 
 @dataclass(frozen=True)
@@ -72,8 +70,7 @@ def _sound_files(survey: Survey) -> dict[Shot, tuple[_File, _File | None]]:
         except UnreadablePhotoError:
             return f"{shot.name} ({part})"
 
-    with ThreadPoolExecutor(min(CHECKING_THREADS, torch.get_num_threads())) as pool:
-        checked = dict(zip(survey.shots, pool.map(check, survey.shots)))
+    checked = dict(zip(survey.shots, each(check, survey.shots, "Checking photos"), strict=True))
     faults = [fault for fault in checked.values() if isinstance(fault, str)]
     if 2 * len(faults) > len(checked):
         raise EaglesError(

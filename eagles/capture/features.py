@@ -1,0 +1,51 @@
+"""SIFT features, and matching them between photos."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+RATIO = 0.8  # of the best match's distance to the runner-up's
+ROWS_AT_ONCE = 512  # so that their similarities stay in the cache
+
+
+@dataclass(frozen=True)
+class Features:
+    places: np.ndarray  # [N, 2] pixels from the top-left corner
+    colours: np.ndarray  # [N, 3] uint8
+    descriptors: np.ndarray  # [N, 128] float32 unit
+
+
+def detect(picture: np.ndarray, mask: np.ndarray | None, most: int) -> Features:
+    """`picture` is [H, W, 3 or 4] uint8, and `mask` [H, W] uint8."""
+    if picture.shape[2] == 4:
+        picture = cv2.cvtColor(picture, cv2.COLOR_RGBA2mRGBA)[..., :3]
+    sift = cv2.SIFT.create(most, 3, 0.01, 10, 1.6, enable_precise_upscale=True)
+    keypoints, descriptors = sift.detectAndCompute(cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY), mask)
+    if not keypoints:
+        return Features(np.empty((0, 2)), np.empty((0, 3), np.uint8), np.empty((0, 128), np.float32))
+    keys = np.array([(*keypoint.pt, keypoint.angle, keypoint.size) for keypoint in keypoints])
+    order = np.lexsort(keys.T)  # OpenCV's own order depends on its threads
+    places, descriptors = keys[order, :2] + 0.5, descriptors[order]
+    colours = picture[places[:, 1].astype(int), places[:, 0].astype(int)]
+    return Features(
+        places, colours, np.sqrt(descriptors / descriptors.sum(1, keepdims=True).clip(1))
+    )  # RootSIFT
+
+
+def match(first: np.ndarray, second: np.ndarray) -> np.ndarray:  # two sets of descriptors to [M, 2] indices
+    """Each feature's nearest, where it stands out from the runner-up and no other feature is nearer to it."""
+    if min(len(first), len(second)) < 2:
+        return np.empty((0, 2), int)
+    nearest, best, runner_up = np.empty(len(first), int), np.empty(len(first)), np.empty(len(first))
+    for start in range(0, len(first), ROWS_AT_ONCE):
+        part = slice(start, start + ROWS_AT_ONCE)
+        similarity = first[part] @ second.T
+        nearest[part] = similarity.argmax(1)
+        winners = np.arange(len(similarity)), nearest[part]
+        best[part], similarity[winners] = similarity[winners], -1
+        runner_up[part] = similarity.max(1)
+    best_first = np.argsort(-best, kind="stable")
+    claims = best_first[np.unique(nearest[best_first], return_index=True)[1]]
+    distinct = claims[1 - best[claims] < RATIO**2 * (1 - runner_up[claims])]
+    return np.column_stack([distinct, nearest[distinct]])

@@ -1,0 +1,219 @@
+"""Structure from motion: where each photo was taken, as a COLMAP model."""
+
+import logging
+import math
+import tempfile
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import ExifTags
+from tqdm import tqdm
+
+from eagles.capture.colmap import import_pycolmap
+from eagles.capture.features import detect, match
+from eagles.capture.lens import Size, shrunk
+from eagles.capture.pairs import choose_pairs
+from eagles.capture.photos import UnreadablePhotoError, decode, decode_mask, opened
+from eagles.capture.survey import name_some
+from eagles.capture.workers import each
+from eagles.errors import EaglesError
+
+logger = logging.getLogger(__name__)
+
+LONGEST_SIDE = 1600  # pixels, for finding features
+MOST_FEATURES = 4000  # a photo
+FEWEST_MATCHES = 15
+FEWEST_PLACED, LEAST_SHARE_PLACED, FEWEST_POINTS = 3, 1 / 3, 50
+GOOD_SHARE_PLACED = 0.95  # short of it, the slower incremental mapper has a try too
+FULL_FRAME_DIAGONAL = math.hypot(36, 24)  # millimetres
+ADVICE = (
+    "walk around the subject rather than turning on the spot, overlap each view with the last by two thirds, "
+    "keep the pictures sharp and the scene still, and include surfaces with texture"
+)
+
+
+@dataclass(frozen=True)
+class _Device:
+    """Photos that agree in all of this share one camera."""
+
+    size: Size
+    settings: str  # from EXIF
+    focal: float | None  # in diagonals of the picture
+
+    @property
+    def working_size(self) -> Size:
+        return shrunk(self.size, LONGEST_SIDE / max(self.size))
+
+
+@dataclass(frozen=True)
+class _Photo:
+    name: str
+    device: _Device
+    places: np.ndarray  # [N, 2] float32 pixels at the working size
+    colours: np.ndarray  # [N, 3] uint8
+    descriptors_file: Path  # thousands of photos' descriptors would not fit in memory
+
+    def descriptors(self) -> np.ndarray:
+        return np.load(self.descriptors_file) * np.float32(2**-16)
+
+
+def place_photos(folder: Path, names: list[str], masks: dict[str, Path], model: Path) -> None:
+    """Writes the model into a folder that appears only once it is whole."""
+    pycolmap = import_pycolmap()
+    logger.info("Finding where %d photos were taken", len(names))
+    model.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(
+        dir=model.parent, prefix=".partial-", ignore_cleanup_errors=True
+    ) as scratch:
+
+        def describe(index: int) -> _Photo | None:
+            return _describe(folder, names[index], masks.get(names[index]), Path(scratch, f"{index}.npy"))
+
+        photos = [photo for photo in each(describe, range(len(names)), "Finding features") if photo]
+        if unreadable := sorted(set(names) - {photo.name for photo in photos}):
+            if 2 * len(unreadable) > len(names):
+                raise EaglesError(
+                    f"most photos in {folder} cannot be read ({name_some(unreadable, 3)}); copy them again"
+                )
+            logger.warning("Skipping %d unreadable photos: %s", len(unreadable), name_some(unreadable))
+
+        database = Path(scratch, "database.db")
+        with (
+            pycolmap.Database.open(database) as opened_database,
+            pycolmap.DatabaseTransaction(opened_database),
+        ):
+            _write_matches(opened_database, photos, _write_photos(opened_database, photos))
+        reconstruction = _showing_time(lambda: _map(database, photos), "Placing photos")
+
+        placed = {reconstruction.images[number].name for number in reconstruction.reg_image_ids()}
+        if len(placed) < max(FEWEST_PLACED, LEAST_SHARE_PLACED * len(photos)):
+            raise EaglesError(f"only {len(placed)} of {len(photos)} photos could be placed; {ADVICE}")
+        logger.info("Placed %d of %d photos", len(placed), len(photos))
+        if unplaced := [photo.name for photo in photos if photo.name not in placed]:
+            logger.warning("Not placed, and so not used: %s", name_some(unplaced, 50))
+        _finish(reconstruction, photos)
+        Path(scratch, "model").mkdir()
+        reconstruction.write(Path(scratch, "model"))
+        Path(scratch, "model").replace(model)
+
+
+def _describe(folder: Path, name: str, mask: Path | None, descriptors_file: Path) -> _Photo | None:
+    try:
+        device = _device(folder / name)
+        size = device.working_size
+        found = detect(decode(folder / name, size), decode_mask(mask, size) if mask else None, MOST_FEATURES)
+    except UnreadablePhotoError:
+        return None
+    np.save(descriptors_file, (found.descriptors * 65535).astype(np.uint16))
+    return _Photo(name, device, found.places.astype(np.float32), found.colours, descriptors_file)
+
+
+def _device(path: Path) -> _Device:
+    with opened(path) as image:
+        exif, tags = image.getexif(), ExifTags.Base
+        shot = exif.get_ifd(ExifTags.IFD.Exif)
+        equivalent = shot.get(tags.FocalLengthIn35mmFilm)
+        settings = exif.get(tags.Make), exif.get(tags.Model), shot.get(tags.FocalLength), equivalent
+        focal = equivalent / FULL_FRAME_DIAGONAL if isinstance(equivalent, int) and equivalent > 0 else None
+        return _Device(image.size, repr(settings), focal)
+
+
+def _write_photos(database: Any, photos: list[_Photo]) -> dict[_Device, Any]:
+    """The photo at index i has the id i + 1. Each camera is a rig of its own."""
+    pycolmap, cameras = import_pycolmap(), {}
+    for number, device in enumerate(dict.fromkeys(photo.device for photo in photos), 1):
+        size = device.working_size
+        focal = device.focal * math.hypot(*size) if device.focal else 1.2 * max(size)  # COLMAP's guess
+        camera = cameras[device] = pycolmap.Camera.create_from_model_name(
+            number, "SIMPLE_RADIAL", focal, *size
+        )
+        camera.has_prior_focal_length = device.focal is not None
+        database.write_camera(camera, use_camera_id=True)
+        rig = pycolmap.Rig(rig_id=number)
+        rig.add_ref_sensor(camera.sensor_id)
+        database.write_rig(rig, use_rig_id=True)
+    for number, photo in enumerate(photos, 1):
+        image = pycolmap.Image(name=photo.name, camera_id=cameras[photo.device].camera_id, image_id=number)
+        database.write_image(image, use_image_id=True)
+        frame = pycolmap.Frame(frame_id=number, rig_id=image.camera_id)
+        frame.add_data_id(image.data_id)
+        database.write_frame(frame, use_frame_id=True)
+        database.write_keypoints(number, photo.places)
+    return cameras
+
+
+def _write_matches(database: Any, photos: list[_Photo], cameras: dict[_Device, Any]) -> None:
+    pycolmap = import_pycolmap()
+    options = pycolmap.TwoViewGeometryOptions(ransac={"random_seed": 0})
+
+    def verify(pair: tuple[int, int]) -> tuple[np.ndarray, Any]:
+        a, b = photos[pair[0]], photos[pair[1]]
+        matches = match(a.descriptors(), b.descriptors()).astype(np.uint32)
+        geometry = pycolmap.estimate_two_view_geometry(
+            cameras[a.device], a.places, cameras[b.device], b.places, matches, options
+        )
+        return matches, geometry
+
+    pairs = choose_pairs(len(photos), lambda index: photos[index].descriptors())
+    for (matches, geometry), (first, second) in zip(each(verify, pairs, "Matching photos"), pairs):
+        if len(geometry.inlier_matches) >= FEWEST_MATCHES:
+            database.write_matches(first + 1, second + 1, matches)
+            database.write_two_view_geometry(first + 1, second + 1, geometry)
+
+
+def _map(database: Path, photos: list[_Photo]) -> Any:
+    """The largest reconstruction. On one thread, because more would make the solver's sums vary."""
+    pycolmap, scratch = import_pycolmap(), database.parent
+    repeatable = {"num_threads": 1, "random_seed": 0}
+    pycolmap.set_random_seed(0)
+    if not all(photo.device.focal for photo in photos):
+        pycolmap.calibrate_view_graph(database, {"random_seed": 0})
+    options = pycolmap.GlobalPipelineOptions(**repeatable)
+    models = list(pycolmap.global_mapping(database, scratch, scratch / "global", options).values())
+    if _largest(models).num_reg_images() < GOOD_SHARE_PLACED * len(photos):
+        options = pycolmap.IncrementalPipelineOptions(
+            **repeatable, extract_colors=False, min_model_size=FEWEST_PLACED
+        )
+        models += pycolmap.incremental_mapping(database, scratch, scratch / "incremental", options).values()
+    return _largest(models)
+
+
+def _largest(models: list[Any]) -> Any:
+    sound = [model for model in models if model.num_points3D() >= FEWEST_POINTS]
+    return max(sound, key=lambda model: model.num_reg_images(), default=import_pycolmap().Reconstruction())
+
+
+def _finish(reconstruction: Any, photos: list[_Photo]) -> None:
+    """Colours the points, and brings cameras and keypoints to the photos' own size."""
+    for point in reconstruction.points3D.values():
+        sightings = [photos[seen.image_id - 1].colours[seen.point2D_idx] for seen in point.track.elements]
+        point.color = np.mean(sightings, 0).round()
+    for number, image in reconstruction.images.items():
+        device = photos[number - 1].device
+        if device.size != device.working_size:
+            reconstruction.cameras[image.camera_id].rescale(*device.size)
+            scale = np.divide(device.size, device.working_size)
+            for keypoint in image.points2D:
+                keypoint.xy = keypoint.xy * scale
+
+
+def _showing_time(work: Callable[[], Any], title: str) -> Any:
+    """Runs one long native call aside, so that a clock ticks and Ctrl-C is heard."""
+    outcome: Future[Any] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    with tqdm(desc=title, bar_format="{desc}: {elapsed}", leave=False, disable=None) as clock:
+        while not wait([outcome], timeout=1).done:
+            clock.refresh()
+    return outcome.result()
