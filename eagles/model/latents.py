@@ -42,6 +42,11 @@ class Decoder:
     rounded: Tensor  # [D] bool: the latents that are rounded to integers first; the rest stay floats
     contraction: Contraction | None = None
 
+    @classmethod
+    def identity(cls, attributes: int) -> Self:
+        """For latents that are the attributes themselves."""
+        return cls(torch.eye(attributes), torch.zeros(attributes), torch.zeros(attributes, dtype=torch.bool))
+
     def to(self, device: torch.device | str) -> Self:
         return replace(
             self, weight=self.weight.to(device), bias=self.bias.to(device), rounded=self.rounded.to(device)

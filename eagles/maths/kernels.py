@@ -1,0 +1,82 @@
+"""Compiling CPU kernels with numba: once, cached, and on all threads."""
+
+import hashlib
+import inspect
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numba
+import numpy as np
+from numba.core.cpu_options import FastMathOptions
+from numba.extending import intrinsic, register_jitable
+
+Function = Callable[..., Any]
+
+# NaN and infinity keep their meaning, since kernels test for them.
+FAST_MATH = FastMathOptions({"contract", "nsz", "arcp"})
+_OPTIONS = {"fastmath": FAST_MATH, "error_model": "numpy"}
+
+
+def inlined(function: Function) -> Function:
+    """A function for kernels to call. It cannot allocate, so it counts no references to its arrays."""
+    return register_jitable(forceinline=True, _nrt=False, **_OPTIONS)(function)
+
+
+def kernel(function: Function) -> Function:
+    """An entry from Python that runs on one thread and may allocate."""
+    register_jitable(**_OPTIONS)(function)
+    version = _source_digest(Path(inspect.getfile(function)).parent)
+
+    def run(*arguments: Any) -> Any:
+        _ = version
+        return function(*arguments)
+
+    return _compile(run, function, parallel=False)
+
+
+def parallel_kernel(job: Function) -> Function:
+    """Turns `job(index, *arguments)` into `run(count, *arguments)`, which does jobs 0 to count - 1.
+
+    Each thread takes the next job when it is free, so jobs must write to separate places.
+    Arguments are arrays and scalars, and a job cannot allocate.
+    """
+    register_jitable(_nrt=False, **_OPTIONS)(job)
+    version = _source_digest(Path(inspect.getfile(job)).parent)
+
+    def run(count: int, threads: int, *arguments: Any) -> None:
+        _ = version
+        taken = np.zeros(1, np.int64)
+        for _thread in numba.prange(threads):
+            index = _take(taken)
+            while index < count:
+                job(index, *arguments)
+                index = _take(taken)
+
+    compiled = _compile(run, job, parallel=True)
+    return lambda count, *arguments: compiled(count, numba.get_num_threads(), *arguments)
+
+
+def _compile(run: Function, body: Function, parallel: bool) -> Function:
+    run.__qualname__ = f"{body.__module__}.{body.__name__}"  # names its cache files
+    return numba.njit(cache=True, nogil=True, parallel=parallel, **_OPTIONS)(run)
+
+
+@cache
+def _source_digest(package: Path) -> str:
+    """Part of a kernel's cache key, as numba alone would miss an edit to a function that it calls."""
+    digest = hashlib.sha256()
+    for folder in (package, Path(__file__).parent):
+        for source in sorted(folder.glob("*.py")):
+            digest.update(source.read_bytes())
+    return digest.hexdigest()
+
+
+@intrinsic
+def _take(_: Any, counter: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        first = context.make_array(counter)(context, builder, arguments[0]).data
+        return builder.atomic_rmw("add", first, context.get_constant(numba.int64, 1), "monotonic")
+
+    return numba.int64(counter), emit

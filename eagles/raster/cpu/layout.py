@@ -1,0 +1,42 @@
+"""The records that the kernels pass to one another, and how work is cut up.
+
+A *splat* is a Gaussian as one camera sees it, in one cache line. At an offset (dx, dy) from a pixel
+to its centre, with u = U_X dx + U_Y dy and v = V_Y dy, its alpha is 2^(LOG2_OPACITY - u² - v²).
+That is gsplat's conic, factored: it takes fewer operations, and keeps its digits for thin Gaussians.
+
+A *pair* is a splat in one tile. A *chunk* is a run of Gaussians that one job projects.
+"""
+
+from eagles.maths.lanes import WIDTH
+
+TILE = 32  # pixels a side
+BLOCK = 4  # pixels a side, so that a block is one vector
+BLOCKS_ACROSS = TILE // BLOCK  # and the blocks of a tile are the bits of one int64
+BLOCKS = BLOCKS_ACROSS**2
+TILE_PIXELS = TILE * TILE
+
+MAX_COLUMNS = 80  # of a table of latents or attributes
+SQUARE = WIDTH * WIDTH
+
+# A splat. After a transposition, field F of sixteen splats is the vector at F * WIDTH.
+X, Y, U_X, U_Y, V_Y, LOG2_OPACITY, RED, GREEN, BLUE, DEPTH = range(10)
+FIRST_COLUMN, END_COLUMN, FIRST_ROW, END_ROW = range(10, 14)  # of tiles
+
+# A splat's gradient: sums over pixels. With s the loss's gradient by log alpha, the first eight are of
+# s, s u, s v, s u², s u v, s v², |s u| and |s (U_Y u + V_Y v)|.
+S, S_U, S_V, S_UU, S_UV, S_VV, ABSOLUTE_U, ABSOLUTE_Y, D_RED, D_GREEN, D_BLUE, D_DEPTH, WEIGHT = range(13)
+
+# The setting: a float32 array that describes one picture.
+ROTATION = 0  # 9 values, camera from world, by rows
+TRANSLATION = 9  # 3
+EYE = 12  # 3, the camera's position
+FOCAL = 15  # 2
+PRINCIPAL_POINT = 17  # 2
+SIZE = 19  # width, height
+BACKGROUND = 21  # 3
+NEAR_PLANE = 24
+HARMONICS = 25  # how many are drawn
+ANTIALIASED = 26
+CONTRACTION_CENTRE = 27  # 3
+CONTRACTION_RADIUS = 30  # 0 if positions are not contracted
+POSE_VALUES = 15  # the first three entries, by which the loss is differentiated
