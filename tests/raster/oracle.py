@@ -168,14 +168,17 @@ def statistics_of(rendering, d_image, count):  # [N, 5]
 def decode(latents, decoder):
     latents = latents.double()
     stored = latents + ((latents.round() - latents) * decoder.rounded).detach()
-    attributes = stored @ decoder.weight.double() + decoder.bias.double()
-    if decoder.contraction is None:
+    return stored @ decoder.weight.double() + decoder.bias.double()
+
+
+def expand(attributes, contraction):
+    if contraction is None:
         return attributes
     contracted = attributes[:, :3]
     lengths = contracted.norm(dim=1, keepdim=True)
     beyond = contracted / lengths.clamp_min(1) / (2 - lengths).clamp_min(1 / 1024)
-    centre = torch.tensor(decoder.contraction.centre, dtype=torch.float64)
-    positions = centre + decoder.contraction.radius * torch.where(lengths <= 1, contracted, beyond)
+    centre = torch.tensor(contraction.centre, dtype=torch.float64)
+    positions = centre + contraction.radius * torch.where(lengths <= 1, contracted, beyond)
     return torch.cat([positions, attributes[:, 3:]], dim=1)
 
 
@@ -197,11 +200,14 @@ class Drawing:
 
     def __init__(self, model, camera, look):
         self.latents = model.latents.detach().double().requires_grad_()
-        self.rendering = render(decode(self.latents, model.decoder), camera, look, model.antialiased)
+        self.decoded = decode(self.latents, model.decoder)
+        attributes = expand(self.decoded, model.decoder.contraction)
+        self.rendering = render(attributes, camera, look, model.antialiased)
 
     def back_propagate(self, d_image):
         """The latents' gradient and the statistics. The decoder and the pose get gradients if they ask."""
         statistics = statistics_of(self.rendering, d_image, len(self.latents))
+        self.decoded.retain_grad()
         self.rendering.image.backward(d_image.double())
         return self.latents.grad, statistics
 

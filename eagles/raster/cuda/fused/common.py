@@ -1,0 +1,34 @@
+"""What the kernels share."""
+
+import math
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+INFINITY = tl.constexpr(math.inf)
+
+
+def launch(kernel: Any, programs: int, first: Tensor, *others: Any, **constants: Any) -> None:
+    """A kernel sees only addresses, so a tensor with gaps would be misread, or its neighbours overwritten."""
+    if not all(each.is_contiguous() for each in (first, *others) if isinstance(each, Tensor)):
+        raise ValueError("a Triton kernel was given a tensor that is not contiguous")
+    with torch.cuda.device_of(first):
+        kernel[(programs,)](first, *others, **constants)
+
+
+def expect_shape(shape: tuple[int, ...], *tensors: Tensor) -> None:
+    if any(tensor.shape != shape for tensor in tensors):
+        raise ValueError(f"expected {tuple(shape)}, not {[tuple(tensor.shape) for tensor in tensors]}")
+
+
+@triton.jit
+def own_indices(block: tl.constexpr) -> tl.tensor:
+    return tl.program_id(0).to(tl.int64) * block + tl.arange(0, block)
+
+
+@triton.jit
+def finite(values: tl.tensor) -> tl.tensor:
+    return tl.where(tl.abs(values) < INFINITY, values, 0.0)

@@ -1,0 +1,96 @@
+"""The work round gsplat in plain torch: for gradients by autograd, and wherever Triton cannot run."""
+
+import gsplat
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from eagles.maths.metrics import ssim
+from eagles.model.gaussians import POSITION, Gaussians
+from eagles.model.latents import LatentGaussians
+from eagles.raster.contract import ADAM_BETAS, ADAM_EPSILON, RowUpdate, Statistic
+from eagles.raster.cuda.splatting import Activated, Gradients, Viewpoint
+
+MAX_LOG_SCALE = 80  # far too large to draw, yet its exponential, and so its gradient, is finite
+
+
+def activate(attributes: Tensor, viewpoint: Viewpoint) -> Activated:
+    sound = attributes.detach().isfinite().all(dim=1)
+    gaussians = Gaussians(attributes.where(sound[:, None], 0))
+    rays = gaussians.positions - viewpoint.position
+    # One at the camera is not drawn, but the lack of a direction would spoil the pose's gradient.
+    rays = rays.where(rays.detach().square().sum(dim=1, keepdim=True) > 0, 1)
+    shades = gsplat.spherical_harmonics(min(viewpoint.degree, gaussians.degree), rays, gaussians.harmonics)
+    return Activated(
+        positions=gaussians.positions,
+        scales=gaussians.log_scales.clamp_max(MAX_LOG_SCALE).exp(),
+        rotations=gaussians.rotations,
+        opacities=gaussians.opacity_logits.sigmoid() * sound,
+        colours=pad((shades + 0.5).clamp_min(0), (0, 1)),
+    )
+
+
+class Rows:
+    """One step's way from the latents to gsplat and back."""
+
+    @torch.enable_grad()
+    def __init__(self, model: LatentGaussians, viewpoint: Viewpoint) -> None:
+        self._model, self._viewpoint, decoder = model, viewpoint, model.decoder
+        with torch.no_grad():
+            self._stored = model.quantized()
+            self._decoded = torch.addmm(decoder.bias, self._stored, decoder.weight)
+        attributes = self._decoded.requires_grad_()
+        if decoder.contraction is not None:
+            positions = decoder.contraction.expand(attributes[:, POSITION])
+            attributes = torch.cat([positions, attributes[:, POSITION.stop :]], dim=1)
+        self.activated = activate(attributes, viewpoint)
+
+    @torch.no_grad()
+    def descend(self, d_activated: Activated, update: RowUpdate) -> tuple[Tensor, Tensor, Tensor]:
+        """Steps the latents. Returns the gradients by the weight, the bias and the camera's position."""
+        eye = self._viewpoint.position
+        inputs = [self._decoded, eye] if eye.requires_grad else [self._decoded]
+        d_decoded, *d_eye = map(_finite, torch.autograd.grad(self.activated, inputs, d_activated))
+        d_weight = _finite(self._stored).T @ d_decoded
+        _adam(
+            self._model.latents, d_decoded @ self._model.decoder.weight.T, d_activated.colours[:, 3:], update
+        )
+        return d_weight, d_decoded.sum(dim=0), d_eye[0] if d_eye else torch.zeros_like(eye)
+
+
+def _adam(latents: Tensor, d_latents: Tensor, influence: Tensor, update: RowUpdate) -> None:
+    gradients = _finite(d_latents + update.penalties * (2 * latents).clamp(-1, 1))
+    first = update.first_moments.lerp(gradients, 1 - ADAM_BETAS[0])
+    second = update.second_moments.lerp(gradients.square(), 1 - ADAM_BETAS[1])
+    stepped = latents - update.rates * first / (second.sqrt() + ADAM_EPSILON)
+    for table, new in (latents, stepped), (update.first_moments, first), (update.second_moments, second):
+        table.copy_(new if update.every_row else new.where(influence > 0, table))
+
+
+def tally(
+    statistics: Tensor, radii: Tensor, opacities: Tensor, gradients: Gradients, viewpoint: Viewpoint
+) -> None:
+    def length(d_centres: Tensor) -> Tensor:
+        return torch.hypot(d_centres[0, :, 0] * viewpoint.width, d_centres[0, :, 1] * viewpoint.height) / 2
+
+    columns = {
+        Statistic.VIEWS: (radii[0] > 0).all(dim=1).float(),
+        Statistic.GRADIENT: length(gradients.centres),
+        Statistic.ABSOLUTE_GRADIENT: length(gradients.absolute_centres),
+        Statistic.INFLUENCE: gradients.activated.colours[:, 3],
+        Statistic.EFFECT: (gradients.activated.opacities * opacities * viewpoint.width * viewpoint.height)
+        ** 2,
+    }
+    statistics += _finite(torch.stack([columns[column] for column in Statistic], dim=1))
+
+
+@torch.enable_grad()
+def photometric_loss(image: Tensor, target: Tensor, ssim_weight: float) -> tuple[Tensor, Tensor]:
+    image = image.detach().requires_grad_()
+    target = target / 255 if target.dtype == torch.uint8 else target
+    loss = (1 - ssim_weight) * (image - target).abs().mean() + ssim_weight * (1 - ssim(image, target))
+    return loss.detach(), torch.autograd.grad(loss, image)[0]
+
+
+def _finite(values: Tensor) -> Tensor:
+    return values.nan_to_num(0, 0, 0)

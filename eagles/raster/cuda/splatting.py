@@ -1,0 +1,108 @@
+"""gsplat's share of a picture: projection, binning and blending."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import gsplat
+import torch
+from torch import Tensor
+
+from eagles.model.camera import Camera
+from eagles.raster.contract import FAR_PLANE, SCREEN_BLUR, Look
+
+TILE = 16  # pixels
+
+
+class Activated(NamedTuple):
+    """Gaussians as gsplat takes them, or the gradients by them. Those not to be drawn have no opacity."""
+
+    positions: Tensor  # [N, 3]
+    scales: Tensor  # [N, 3]
+    rotations: Tensor  # [N, 4]
+    opacities: Tensor  # [N]
+    # [N, 4] RGB and a zero. Where the fourth channel's gradient is one, the zero's is the influence.
+    colours: Tensor
+
+
+class Viewpoint:
+    """A camera and a look, sent to the device in one copy that nothing waits for."""
+
+    def __init__(self, camera: Camera, look: Look, device: torch.device) -> None:
+        (fx, fy), (cx, cy) = camera.focal, camera.principal_point
+        constants = torch.tensor([fx, 0, cx, 0, fy, cy, 0, 0, 1, *look.background, 0])
+        packed = torch.cat(
+            [camera.camera_from_world.flatten().cpu(), camera.position.cpu(), constants]
+        ).float()
+        if device.type == "cuda":
+            packed = packed.pin_memory()
+        packed = packed.to(device, non_blocking=True)
+        self.camera_from_world = packed[:16].view(1, 4, 4)
+        self.position = packed[16:19]
+        self.intrinsics = packed.detach()[19:28].view(1, 3, 3)
+        self.background = packed.detach()[28:].view(1, 4)
+        self.width, self.height = camera.width, camera.height
+        self.degree, self.near_plane = look.degree, look.near_plane
+
+
+@dataclass(frozen=True, eq=False)
+class Splatted:
+    channels: Tensor  # [1, H, W, 4] RGB, then depth summed by blend weight, or zero
+    alpha: Tensor  # [1, H, W, 1]
+    centres: Tensor  # [1, N, 2] pixels; not initialised where the radii are zero
+    radii: Tensor  # [1, N, 2] int32 pixels
+
+
+@dataclass(frozen=True, eq=False)
+class Gradients:
+    """What comes back from gsplat, all contiguous, and zero for Gaussians that were not drawn."""
+
+    activated: Activated
+    centres: Tensor  # [1, N, 2]
+    absolute_centres: Tensor  # [1, N, 2] sums of the absolute gradients from each pixel
+
+
+def splat(
+    activated: Activated,
+    viewpoint: Viewpoint,
+    antialiased: bool,
+    with_depth: bool = False,
+    absgrad: bool = False,
+) -> Splatted:
+    """There must be at least one Gaussian: gsplat divides by their number, which kills the process."""
+    radii, centres, depths, conics, compensations = gsplat.fully_fused_projection(
+        means=activated.positions,
+        covars=None,
+        quats=activated.rotations,
+        scales=activated.scales,
+        opacities=activated.opacities,
+        viewmats=viewpoint.camera_from_world,
+        Ks=viewpoint.intrinsics,
+        width=viewpoint.width,
+        height=viewpoint.height,
+        eps2d=SCREEN_BLUR,
+        near_plane=viewpoint.near_plane,
+        far_plane=FAR_PLANE,
+        calc_compensations=antialiased,
+    )
+    # gsplat would paint a footprint that overflowed float32 opaque. The radii change behind autograd's
+    # back so that the projection's backward pass, which has saved them, skips the same rows.
+    radii.data.mul_(conics[..., :1] > 0)
+
+    tiles = math.ceil(viewpoint.width / TILE), math.ceil(viewpoint.height / TILE)
+    _, keys, rows = gsplat.isect_tiles(centres, radii, depths, TILE, *tiles)  # waits for the GPU
+    opacities, colours = activated.opacities[None], activated.colours[None]
+    channels, alpha = gsplat.rasterize_to_pixels(
+        means2d=centres,
+        conics=conics,
+        colors=torch.cat([colours[..., :3], depths[..., None]], dim=2) if with_depth else colours,
+        opacities=opacities * compensations if antialiased else opacities,
+        image_width=viewpoint.width,
+        image_height=viewpoint.height,
+        tile_size=TILE,
+        isect_offsets=gsplat.isect_offset_encode(keys, 1, *tiles),
+        flatten_ids=rows,
+        backgrounds=viewpoint.background,
+        absgrad=absgrad,
+    )
+    return Splatted(channels, alpha, centres, radii)
