@@ -1,28 +1,126 @@
-"""Reading and writing the splat files of other tools."""
+"""Reading and writing the splat files of other tools.
 
+Containers are left to plyfile, Pillow, zipfile, gzip and zstandard. The packing is ours, because the
+libraries that offer it lose the antialiasing flag, clamp positions or fail without harmonics.
+"""
+
+import logging
+import struct
+import zipfile
+import zlib
+from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
+import torch
+import zstandard
+from PIL.Image import DecompressionBombError
+from plyfile import PlyParseError
 
 from eagles.errors import EaglesError
 from eagles.files import replacing
-from eagles.formats import ply
-from eagles.model.gaussians import Splats
+from eagles.formats import ply, sog, splat, spz
+from eagles.maths.harmonics import MAX_DEGREE
+from eagles.model.gaussians import Gaussians, Splats, attribute_count
 from eagles.run_folder import RunFolder
+
+log = logging.getLogger(__name__)
+
+READERS = {".ply": ply.read, ".spz": spz.read, ".sog": sog.read, sog.META: sog.read, ".splat": splat.read}
+WRITERS = {
+    ".compressed.ply": ply.write_compressed,
+    ".ply": ply.write,
+    ".spz": spz.write,
+    ".sog": sog.write,
+    ".splat": splat.write,
+}
+# What a parser raises when the bytes are not what the format promises.
+DAMAGE = (
+    *(ValueError, LookupError, TypeError, AttributeError, OverflowError, RuntimeError, EOFError, OSError),
+    *(
+        DecompressionBombError,
+        PlyParseError,
+        struct.error,
+        zipfile.BadZipFile,
+        zlib.error,
+        zstandard.ZstdError,
+    ),
+)
+LOG_LIMIT = 30.0  # formats that store 0 or 1 give infinite log scales and logits
+
+
+def splat_file(path: Path | str) -> Path:
+    """The file itself, or the one that a folder stands for."""
+    path = Path(path)
+    if not path.exists():
+        raise EaglesError(f"there is no {path}; give a run folder or a splat file")
+    if not path.is_dir():
+        return path
+    run = RunFolder(path)
+    for candidate in (run.scene_file, path / sog.META):
+        if candidate.is_file():
+            return candidate
+    advice = "finish it with `eagles train --resume`" if run.config_file.exists() else "give a run folder"
+    raise EaglesError(f"{path} holds no {run.scene_file.name}; {advice}")
 
 
 def load_splats(path: Path | str) -> Splats:
     """Reads a run folder, a `.eagles` file or another splat file."""
-    path = Path(path)
-    path = RunFolder(path).scene_file if path.is_dir() else path
-    if not path.is_file():
-        raise EaglesError(f"there is no {path}; give a finished run's folder or a splat file")
-    if path.suffix.lower() == ".ply":
-        return ply.read(path)
-    from eagles import codec
+    path = splat_file(path)
+    name = path.name.lower()
+    if name.endswith(".eagles"):
+        from eagles import codec
 
-    return codec.load(path)
+        return codec.load(path)
+    read = next((read for ending, read in READERS.items() if name.endswith(ending)), None)
+    if read is None:
+        raise EaglesError(
+            f"{path}: eagles does not read {path.suffix or 'such'} files; "
+            f"give a .eagles file or one of {', '.join(WRITERS)}"
+        )
+    try:
+        with np.errstate(all="ignore"):
+            splats = read(path)
+    except PermissionError:
+        raise
+    except DAMAGE as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise EaglesError(f"{path} is not a readable splat file ({cause}); export it again") from error
+    return replace(splats, gaussians=_drawable(splats.gaussians))
 
 
 def export_splats(splats: Splats, path: Path | str) -> None:
     """Writes the format that the name's ending stands for."""
-    with replacing(Path(path)) as scratch:
-        ply.write(splats, scratch)
+    path = Path(path)
+    ending = next((ending for ending in WRITERS if path.name.lower().endswith(ending)), None)
+    if ending is None:
+        raise EaglesError(f"cannot tell a splat format from {path}; end it in {', '.join(WRITERS)}")
+    gaussians = splats.gaussians
+    gaussians = _drawable(replace(gaussians, attributes=gaussians.attributes.detach().to("cpu", copy=True)))
+    if not len(gaussians):
+        raise EaglesError(f"there are no Gaussians to write to {path}")
+    gaussians.rotations.div_(gaussians.rotations.norm(dim=1, keepdim=True))
+    with replacing(path) as scratch:
+        WRITERS[ending](replace(splats, gaussians=gaussians), scratch)
+    if any(splats.staging.origin):
+        kept = "is not stored in this format" if ending in (".spz", ".splat") else "is stored in the file"
+        log.warning(
+            f"Add {splats.staging.origin} to positions to reach the input's frame; that offset {kept}"
+        )
+    if gaussians.antialiased and ending == ".splat":
+        log.warning("A .splat cannot say that the scene is antialiased; turn that on in the viewer")
+
+
+def _drawable(gaussians: Gaussians) -> Gaussians:
+    """Leaves out the rows that no renderer can draw. Clamps the others in place."""
+    if gaussians.degree > MAX_DEGREE:
+        log.warning(f"Harmonics above degree {MAX_DEGREE} were left out")
+    attributes = gaussians.attributes[:, : attribute_count(MAX_DEGREE)]
+    gaussians.log_scales.clamp_(-LOG_LIMIT, LOG_LIMIT)
+    gaussians.opacity_logits.clamp_(-LOG_LIMIT, LOG_LIMIT)
+    lengths = gaussians.rotations.norm(dim=1)
+    valid = torch.isfinite(attributes.sum(dim=1) + lengths) & (lengths > 0)
+    if not valid.all():
+        log.warning(f"{int((~valid).sum()):,} Gaussians with NaN, infinite or empty values were left out")
+        attributes = attributes[valid]
+    return replace(gaussians, attributes=attributes.contiguous())

@@ -1,35 +1,177 @@
-"""The `.ply` of the original 3DGS."""
+"""The `.ply` of the original 3DGS, and PlayCanvas's compressed one."""
 
+import math
+import re
 from pathlib import Path
 
 import numpy as np
-import torch
 from numpy.lib.recfunctions import structured_to_unstructured
 from plyfile import PlyData, PlyElement
 
-from eagles.model.gaussians import Gaussians, Splats, Staging
+from eagles.formats.packing import (
+    Columns,
+    base_from_colours,
+    check_count,
+    drop_largest,
+    logits_from_bytes,
+    neighbourly_order,
+    pack_fields,
+    restore_largest,
+    shares_of,
+    to_bytes,
+    unpack_fields,
+)
+from eagles.model.gaussians import Splats, Staging
 
+ANTIALIASED = "SplatRenderMode: mip"  # Brush's comment, which PlayCanvas reads too
+ANTIALIASED_IN_POSTSHOT = "postshot.anti_aliasing=1"
+ORIGIN = "origin "
+MAX_HEADER_BYTES = 1 << 16
+FLAT = -30.0  # the log scale across a 2D Gaussian
 
-def names(prefix: str, count: int) -> list[str]:
-    return [f"{prefix}_{index}" for index in range(count)]
+CHUNK = 256  # Gaussians that share one set of ranges
+RANGED = [["x", "y", "z"], ["scale_x", "scale_y", "scale_z"], ["r", "g", "b"]]
+PACKED = ["packed_position", "packed_rotation", "packed_scale", "packed_color"]
+VECTOR_BITS, ROTATION_BITS, COLOUR_BITS = (11, 10, 11), (2, 10, 10, 10), (8, 8, 8, 8)
+VECTOR_TOPS = np.array([2047, 1023, 2047], np.float32)
 
 
 def write(splats: Splats, path: Path) -> None:
-    gaussians = splats.gaussians
-    higher = gaussians.harmonics[:, 1:].mT.flatten(1)
-    columns = ["x", "y", "z", "nx", "ny", "nz", *names("f_dc", 3), *names("f_rest", higher.shape[1])]
-    columns += ["opacity", *names("scale", 3), *names("rot", 4)]
-    parts = [gaussians.positions, torch.zeros_like(gaussians.positions), gaussians.harmonics[:, 0], higher]
-    parts += [gaussians.opacity_logits[:, None], gaussians.log_scales, gaussians.rotations]
-    rows = torch.cat(parts, dim=1).detach().cpu().numpy().view([(name, "<f4") for name in columns])[:, 0]
-    PlyData([PlyElement.describe(rows, "vertex")], byte_order="<").write(path)
+    columns = Columns.of(splats.gaussians)
+    names = ["x", "y", "z", "nx", "ny", "nz", *_numbered("f_dc", 3)]
+    names += [*_numbered("f_rest", columns.higher.shape[1]), "opacity"]
+    names += [*_numbered("scale", 3), *_numbered("rot", 4)]
+    parts = [columns.positions, np.zeros_like(columns.positions), columns.base, _by_channel(columns.higher)]
+    parts += [columns.opacity_logits, columns.log_scales, columns.rotations]
+    _save([_element("vertex", names, np.hstack(parts))], splats, path)
+
+
+def write_compressed(splats: Splats, path: Path) -> None:
+    columns = Columns.of(splats.gaussians, neighbourly_order(splats.gaussians))
+    starts = np.arange(0, len(splats.gaussians), CHUNK)
+    chunks = np.arange(len(splats.gaussians)) // CHUNK
+    ranges, shares = [], []
+    for values in (columns.positions, columns.log_scales, columns.colours):
+        lows, highs = np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts)
+        ranges += [lows, highs]
+        shares.append(shares_of(values, lows[chunks], highs[chunks]))
+    positions, scales, colours = shares
+    largest, others = drop_largest(columns.rotations)
+    words = [
+        pack_fields(np.rint(positions * VECTOR_TOPS), VECTOR_BITS),
+        pack_fields(np.column_stack([largest, np.rint((others + 1) * 511.5)]), ROTATION_BITS),
+        pack_fields(np.rint(scales * VECTOR_TOPS), VECTOR_BITS),
+        pack_fields(np.hstack([to_bytes(colours * 255), columns.opacity_bytes]), COLOUR_BITS),
+    ]
+    range_names = [f"{end}_{name}" for names in RANGED for end in ("min", "max") for name in names]
+    elements = [
+        _element("chunk", range_names, np.hstack(ranges)),
+        _element("vertex", PACKED, np.column_stack(words)),
+    ]
+    if columns.higher.size:
+        higher = to_bytes(_by_channel(columns.higher) * 32 + 127.5)
+        elements.append(_element("sh", _numbered("f_rest", higher.shape[1]), higher))
+    _save(elements, splats, path)
 
 
 def read(path: Path) -> Splats:
-    rows = PlyData.read(path)["vertex"].data
-    higher = sum(name.startswith("f_rest_") for name in rows.dtype.names)
-    by_channel = names("f_rest", higher)
-    columns = ["x", "y", "z", *names("scale", 3), *names("rot", 4), "opacity", *names("f_dc", 3)]
-    columns += [name for band in range(higher // 3) for name in by_channel[band :: higher // 3]]
-    table = structured_to_unstructured(rows[columns], np.float32, copy=True)
-    return Splats(Gaussians(torch.from_numpy(np.ascontiguousarray(table))), Staging())
+    """Either kind, whatever the file's name says."""
+    _check_header(path)
+    ply = PlyData.read(path)
+    columns = _unpack(ply) if "chunk" in ply else _plain_columns(ply["vertex"].data)
+    comments = [*ply.comments, *(comment for element in ply for comment in element.comments)]
+    antialiased = any(line.lower() in (ANTIALIASED.lower(), ANTIALIASED_IN_POSTSHOT) for line in comments)
+    origins = [
+        found for line in comments if (found := re.fullmatch(ORIGIN + " ".join([r"([-+.\de]+)"] * 3), line))
+    ]
+    x, y, z = map(float, origins[0].groups()) if origins else (0.0, 0.0, 0.0)
+    return Splats(columns.gaussians(antialiased), Staging(origin=(x, y, z)))
+
+
+def _check_header(path: Path) -> None:
+    """plyfile allocates whatever the header claims."""
+    with path.open("rb") as file:
+        header, end, _ = file.read(MAX_HEADER_BYTES).partition(b"end_header")
+    if not end:
+        raise ValueError("it has no PLY header")
+    for count in map(int, re.findall(rb"element\s+\S+\s+(\S+)", header)):
+        check_count(count)
+        if count > path.stat().st_size:
+            raise ValueError(f"it is too short for its {count:,} rows")
+
+
+def _plain_columns(rows: np.ndarray) -> Columns:
+    present = rows.dtype.names or ()
+    if "scale_0" not in present:
+        raise ValueError("it holds points or a mesh, not Gaussians")
+    if "scale_2" in present:
+        log_scales = _table(rows, _numbered("scale", 3))
+    else:
+        log_scales = np.pad(_table(rows, _numbered("scale", 2)), ((0, 0), (0, 1)), constant_values=FLAT)
+    return Columns(
+        _table(rows, ["x", "y", "z"]),
+        log_scales,
+        _table(rows, _numbered("rot", 4)),
+        _table(rows, ["opacity"]),
+        _table(rows, _numbered("f_dc", 3)),
+        _higher_harmonics(rows),
+    )
+
+
+def _unpack(ply: PlyData) -> Columns:
+    rows, ranges = ply["vertex"].data, ply["chunk"].data
+    chunks = np.arange(len(rows)) // CHUNK
+
+    def spread(shares: np.ndarray, names: list[str]) -> np.ndarray:
+        lows, highs = (_table(ranges, [f"{end}_{name}" for name in names]) for end in ("min", "max"))
+        return lows[chunks] + shares * (highs - lows)[chunks]
+
+    position_words, rotation_words, scale_words, colour_words = (rows[name] for name in PACKED)
+    rotations = unpack_fields(rotation_words, ROTATION_BITS)
+    rgba = unpack_fields(colour_words, COLOUR_BITS)
+    colours = rgba[:, :3] / np.float32(255)
+    return Columns(
+        spread(unpack_fields(position_words, VECTOR_BITS) / VECTOR_TOPS, RANGED[0]),
+        spread(unpack_fields(scale_words, VECTOR_BITS) / VECTOR_TOPS, RANGED[1]),
+        restore_largest(rotations[:, 0], rotations[:, 1:] / 511.5 - 1),
+        logits_from_bytes(rgba[:, 3:]),
+        # Early files have no colour ranges.
+        base_from_colours(spread(colours, RANGED[2]) if "min_r" in ranges.dtype.names else colours),
+        (_higher_harmonics(ply["sh"].data) - 127.5) / 32 if "sh" in ply else np.empty((len(rows), 0)),
+    )
+
+
+def _higher_harmonics(rows: np.ndarray) -> np.ndarray:
+    count = sum(name.startswith("f_rest_") for name in rows.dtype.names or ())
+    if count != 3 * (math.isqrt(count // 3 + 1) ** 2 - 1):
+        raise ValueError(f"its {count} f_rest properties are not whole bands of harmonics")
+    if not count:
+        return np.empty((len(rows), 0))
+    return _table(rows, _numbered("f_rest", count))[:, np.arange(count).reshape(3, -1).T.ravel()]
+
+
+def _by_channel(higher: np.ndarray) -> np.ndarray:
+    """A PLY lists every red coefficient before the first green one."""
+    return np.hstack([higher[:, channel::3] for channel in range(3)])
+
+
+def _numbered(prefix: str, count: int) -> list[str]:
+    return [f"{prefix}_{index}" for index in range(count)]
+
+
+def _table(rows: np.ndarray, names: list[str]) -> np.ndarray:
+    if missing := [name for name in names if name not in (rows.dtype.names or ())]:
+        raise ValueError(f"it lacks the property {missing[0]}")
+    return structured_to_unstructured(np.asarray(rows)[names], np.float32)
+
+
+def _element(name: str, properties: list[str], table: np.ndarray) -> PlyElement:
+    rows = np.ascontiguousarray(table).view([(column, table.dtype) for column in properties])
+    return PlyElement.describe(rows[:, 0], name)
+
+
+def _save(elements: list[PlyElement], splats: Splats, path: Path) -> None:
+    comments = [ANTIALIASED] if splats.gaussians.antialiased else []
+    if any(splats.staging.origin):
+        comments.append(ORIGIN + " ".join(map(str, splats.staging.origin)))
+    PlyData(elements, byte_order="<", comments=comments).write(path)

@@ -1,0 +1,70 @@
+"""Changes made to Gaussians on their way out."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from scipy.spatial.transform import Rotation
+from scipy.special import sph_harm_y
+from torch import Tensor
+
+from eagles.errors import EaglesError
+from eagles.model.gaussians import Gaussians, Splats, attribute_count
+
+Box = tuple[float, float, float, float, float, float]  # the low corner, then the high one
+
+
+def inside(splats: Splats, box: Box) -> Tensor:  # [N] bool
+    """Whose centres lie in a box of the input's frame."""
+    corners = torch.tensor(box, dtype=torch.float64).view(2, 3)
+    lows, highs = (corners - corners.new_tensor(splats.staging.origin)).sort(dim=0).values
+    positions = splats.gaussians.positions
+    kept = ((lows <= positions) & (positions <= highs)).all(dim=1)
+    if not kept.any():
+        middle = ", ".join(f"{x:.6g}" for x in np.median(positions, axis=0) + np.array(splats.staging.origin))
+        raise EaglesError(f"the box holds no Gaussians; the middle of the scene is at ({middle})")
+    return kept
+
+
+def with_degree(gaussians: Gaussians, degree: int) -> Gaussians:
+    return replace(gaussians, attributes=gaussians.attributes[:, : attribute_count(degree)])
+
+
+def turned(splats: Splats, turn: Rotation) -> Splats:
+    """The scene and its cameras, turned about the origin. Every camera sees what it saw."""
+    gaussians, matrix = splats.gaussians, torch.from_numpy(turn.as_matrix()).float()
+    w, x, y, z = turn.as_quat(scalar_first=True)
+    left_product = torch.tensor([[w, -x, -y, -z], [x, w, -z, y], [y, z, w, -x], [z, -y, x, w]]).float()
+    gaussians = Gaussians.from_parts(
+        gaussians.positions @ matrix.T,
+        gaussians.log_scales,
+        gaussians.rotations @ left_product.T,
+        gaussians.opacity_logits,
+        _harmonics_turn(turn, gaussians.degree) @ gaussians.harmonics,
+        gaussians.antialiased,
+    )
+    old_from_new = torch.block_diag(matrix.T, torch.ones(1))
+    cameras = {
+        name: replace(camera, camera_from_world=camera.camera_from_world @ old_from_new)
+        for name, camera in splats.staging.cameras.items()
+    }
+    x, y, z = turn.apply(splats.staging.origin).tolist()
+    return Splats(gaussians, replace(splats.staging, cameras=cameras, origin=(x, y, z)))
+
+
+def _harmonics_turn(turn: Rotation, degree: int) -> Tensor:  # [K, K] new coefficients from old
+    """A turn is linear on harmonics, so matching colours in enough directions finds it exactly."""
+    directions = np.random.default_rng(0).normal(size=(64, 3))
+    matrix = np.linalg.lstsq(_basis(turn.apply(directions), degree), _basis(directions, degree))[0]
+    return torch.from_numpy(matrix).float()
+
+
+def _basis(directions: np.ndarray, degree: int) -> np.ndarray:  # [M, 3] -> [M, K]
+    x, y, z = directions.T
+    polar, azimuth = np.arctan2(np.hypot(x, y), z), np.arctan2(y, x) % (2 * np.pi)
+    columns = []
+    for band in range(degree + 1):
+        for order in range(-band, band + 1):
+            harmonic = sph_harm_y(band, abs(order), polar, azimuth) * (np.sqrt(2) if order else 1)
+            columns.append(harmonic.imag if order < 0 else harmonic.real)
+    return np.column_stack(columns)

@@ -1,0 +1,47 @@
+"""antimatter15's `.splat`: 32 bytes a Gaussian, with no header and no harmonics."""
+
+from pathlib import Path
+
+import numpy as np
+from torch.nn.functional import logsigmoid
+
+from eagles.formats.packing import Columns, base_from_colours, check_count, logits_from_bytes, to_bytes
+from eagles.model.gaussians import Splats
+
+ROW = np.dtype([("position", "<f4", 3), ("scale", "<f4", 3), ("rgba", "u1", 4), ("rotation", "u1", 4)])
+
+
+def write(splats: Splats, path: Path) -> None:
+    gaussians = splats.gaussians
+    # Viewers draw while they download, so the Gaussians that show most go first.
+    prominence = gaussians.log_scales.sum(dim=1) + logsigmoid(gaussians.opacity_logits)
+    columns = Columns.of(gaussians, np.argsort(-prominence.numpy()))
+    rows = np.empty(len(gaussians), ROW)
+    rows["position"] = columns.positions
+    rows["scale"] = np.exp(columns.log_scales)
+    rows["rgba"] = np.hstack([to_bytes(columns.colours * 255), columns.opacity_bytes])
+    rows["rotation"] = to_bytes(columns.rotations * 128 + 128)
+    rows.tofile(path)
+
+
+def read(path: Path) -> Splats:
+    count, spare = divmod(path.stat().st_size, ROW.itemsize)
+    if spare:
+        raise ValueError(f"its size is not a multiple of {ROW.itemsize} bytes")
+    check_count(count)
+    rows = np.fromfile(path, ROW)
+    # With no header, this is the only sign that the file is something else.
+    rotations = rows["rotation"] / np.float32(128) - 1
+    if count and (
+        (rows["scale"] < 0).mean() > 0.1 or np.median(abs(np.linalg.norm(rotations, axis=1) - 1)) > 0.1
+    ):
+        raise ValueError("its rows are not Gaussians")
+    columns = Columns(
+        rows["position"],
+        np.log(rows["scale"]),
+        rotations,
+        logits_from_bytes(rows["rgba"][:, 3:]),
+        base_from_colours(rows["rgba"][:, :3] / np.float32(255)),
+        np.empty((count, 0)),
+    )
+    return Splats(columns.gaussians())

@@ -1,0 +1,139 @@
+"""Niantic's `.spz`. Versions 2 to 4 are read; version 3, which most viewers read, is written."""
+
+import gzip
+import io
+import logging
+import math
+import struct
+from pathlib import Path
+
+import numpy as np
+import zstandard
+
+from eagles.errors import EaglesError
+from eagles.formats.packing import (
+    Columns,
+    check_count,
+    drop_largest,
+    logits_from_bytes,
+    neighbourly_order,
+    pack_fields,
+    restore_largest,
+    to_bytes,
+    unpack_fields,
+)
+from eagles.model.gaussians import Splats
+
+log = logging.getLogger(__name__)
+
+MAGIC = b"NGSP"
+HEADER = struct.Struct("<4sIIBBBB")  # magic, version, count, degree, fractional bits, flags, streams
+ANTIALIASED = 1
+LEVELS_OF_DETAIL = 0x80  # Spark's flag: the rows include merged copies of each other
+MAX_DEGREE = 4
+USUAL_FRACTIONAL_BITS = 12
+MAX_POSITION = 2**23 - 1
+COLOUR_GAIN = 0.15 * 255
+MAX_LOG_SCALE = 255 / 16 - 10
+ROTATION_BITS = (2, 10, 10, 10)
+NEGATIVE = 512
+
+# SPZ's axes are right, up, back: half a turn about x from ours. These are the signs that it changes.
+AXIS_SIGNS = np.array([1, -1, -1], np.float32)
+QUATERNION_SIGNS = np.array([1, 1, -1, -1], np.float32)
+HARMONIC_SIGNS = np.array([-1, -1, 1, -1, 1, 1, -1, 1, -1, 1, -1, -1, 1, -1, 1], np.float32).repeat(3)
+
+
+def write(splats: Splats, path: Path) -> None:
+    gaussians = splats.gaussians
+    columns = Columns.of(gaussians, neighbourly_order(gaussians))
+    fractional_bits = _fractional_bits(columns)
+    fixed = np.rint(columns.positions * AXIS_SIGNS * 2.0**fractional_bits).astype("<i4", order="C")
+    if too_large := int((columns.log_scales > MAX_LOG_SCALE).any(axis=1).sum()):
+        log.warning(
+            f"{too_large:,} Gaussians were shrunk to {math.exp(MAX_LOG_SCALE):.0f} units, SPZ's limit"
+        )
+    largest, others = drop_largest(np.roll(columns.rotations * QUATERNION_SIGNS, -1, axis=1))
+    magnitudes = np.rint(np.abs(others) * 511) + NEGATIVE * (others < 0)
+    sections = [
+        fixed.view(np.uint8).reshape(-1, 4)[:, :3],
+        columns.opacity_bytes,
+        to_bytes(columns.base * COLOUR_GAIN + 127.5),
+        to_bytes((columns.log_scales + 10) * 16),
+        pack_fields(np.column_stack([largest, magnitudes]), ROTATION_BITS).astype("<u4"),
+        to_bytes(columns.higher * HARMONIC_SIGNS[: columns.higher.shape[1]] * 128 + 128),
+    ]
+    flags = ANTIALIASED * gaussians.antialiased
+    with path.open("wb") as file, gzip.GzipFile("", "wb", 4, file, mtime=0) as stream:
+        stream.write(HEADER.pack(MAGIC, 3, len(gaussians), gaussians.degree, fractional_bits, flags, 0))
+        for section in sections:
+            stream.write(section.tobytes())
+
+
+def _fractional_bits(columns: Columns) -> int:
+    """The usual number, but more for a scene of tiny Gaussians and fewer for one that would overflow."""
+    resolving = math.ceil(-float(np.median(columns.log_scales.max(axis=1))) / math.log(2))
+    fitting = math.floor(math.log2(MAX_POSITION / max(float(np.abs(columns.positions).max()), 1)))
+    if fitting < max(resolving + 1, 0):
+        raise EaglesError(
+            "the scene reaches too far from its origin for SPZ's 24-bit positions; "
+            "use --crop, or export a .ply"
+        )
+    return min(fitting, max(USUAL_FRACTIONAL_BITS, resolving + 5))
+
+
+def read(path: Path) -> Splats:
+    with path.open("rb") as file:
+        stream = file if file.peek(4).startswith(MAGIC) else gzip.GzipFile(fileobj=file)
+        magic, version, count, degree, fractional_bits, flags, _ = HEADER.unpack(stream.read(HEADER.size))
+        if magic != MAGIC or degree > MAX_DEGREE or fractional_bits > 30:
+            raise ValueError("it has no SPZ header")
+        if version not in (2, 3, 4) or flags & LEVELS_OF_DETAIL:
+            kind = "with levels of detail" if flags & LEVELS_OF_DETAIL else f"version {version}"
+            raise EaglesError(f"{path} is SPZ {kind}, which eagles does not read; save it as a .ply")
+        check_count(count)
+        widths = [9, 1, 3, 3, 3 if version == 2 else 4, 3 * ((degree + 1) ** 2 - 1)]
+        sections = _zstd_sections(stream, widths, count) if version == 4 else _sections(stream, widths, count)
+    positions, opacities, colours, scales, rotations, higher = sections
+
+    fixed = np.pad(positions.reshape(count, 3, 3), ((0, 0), (0, 0), (1, 0))).view("<i4")[..., 0] >> 8
+    if version == 2:
+        xyz = rotations / 127.5 - 1
+        xyzw = np.column_stack([xyz, np.sqrt((1 - np.square(xyz).sum(axis=1)).clip(0))])
+    else:
+        fields = unpack_fields(rotations.view("<u4")[:, 0], ROTATION_BITS)
+        others = fields[:, 1:] % NEGATIVE / np.where(fields[:, 1:] & NEGATIVE, -511, 511)
+        xyzw = restore_largest(fields[:, 0], others)
+    higher = higher[:, : len(HARMONIC_SIGNS)]
+    columns = Columns(
+        fixed * 2.0**-fractional_bits * AXIS_SIGNS,
+        scales / np.float32(16) - 10,
+        np.roll(xyzw, 1, axis=1) * QUATERNION_SIGNS,
+        logits_from_bytes(opacities),
+        (colours - np.float32(127.5)) / COLOUR_GAIN,
+        (higher / np.float32(128) - 1) * HARMONIC_SIGNS[: higher.shape[1]],
+    )
+    return Splats(columns.gaussians(bool(flags & ANTIALIASED)))
+
+
+def _sections(stream: io.BufferedIOBase, widths: list[int], count: int) -> list[np.ndarray]:
+    sections = [_rows(stream.read(count * width), count, width) for width in widths]
+    stream.read(1)  # gzip compares its checksum on reaching the end
+    return sections
+
+
+def _zstd_sections(file: io.BufferedIOBase, widths: list[int], count: int) -> list[np.ndarray]:
+    (table_start,) = struct.unpack("<I", file.read(4))
+    file.seek(table_start)
+    packed_sizes = [struct.unpack("<QQ", file.read(16))[0] if width else 0 for width in widths]
+    packed, sections = io.BytesIO(file.read()), []
+    for size, width in zip(packed_sizes, widths):
+        reader = zstandard.ZstdDecompressor().stream_reader(packed.read(size))
+        sections.append(_rows(reader.read(count * width), count, width))
+    return sections
+
+
+def _rows(content: bytes, count: int, width: int) -> np.ndarray:
+    if len(content) != count * width:
+        raise ValueError(f"it is too short for its {count:,} Gaussians")
+    return np.frombuffer(content, np.uint8).reshape(count, width)

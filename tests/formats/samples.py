@@ -1,0 +1,41 @@
+"""Gaussians to test with, and the npm packages that check our files."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+from eagles.model.camera import Camera
+from eagles.model.gaussians import Gaussians
+
+NODE_MODULES = Path(__file__).parents[1] / "node_modules"
+
+needs_npm = pytest.mark.skipif(
+    not (NODE_MODULES.is_dir() and shutil.which("node")),
+    reason="needs Node.js and `npm install --prefix tests --no-package-lock`",
+)
+
+
+def random_gaussians(count=600, degree=3, antialiased=False, seed=0):
+    """Within the cube of side 2 about the origin, and within every format's ranges."""
+    generator = torch.Generator().manual_seed(seed)
+
+    def between(low, high, *shape):
+        return low + (high - low) * torch.rand(count, *shape, generator=generator)
+
+    harmonics = torch.cat([between(-1.5, 1.5, 1, 3), between(-0.4, 0.4, (degree + 1) ** 2 - 1, 3)], dim=1)
+    rotations = torch.randn(count, 4, generator=generator)
+    return Gaussians.from_parts(
+        between(-1, 1, 3), between(-4, -2, 3), rotations, between(-2, 3), harmonics, antialiased
+    )
+
+
+def camera_at(position, target=(0, 0, 0), up=(0, -1, 0), size=(64, 48)):
+    position, target, up = (torch.tensor(vector).float() for vector in (position, target, up))
+    forward = torch.nn.functional.normalize(target - position, dim=0)
+    right = torch.nn.functional.normalize(torch.linalg.cross(forward, up), dim=0)
+    pose = torch.eye(4)
+    pose[:3, :3] = torch.stack([right, torch.linalg.cross(forward, right), forward])
+    pose[:3, 3] = -pose[:3, :3] @ position
+    return Camera(pose, (1.0 * size[0], 1.0 * size[0]), (size[0] / 2, size[1] / 2), *size)
