@@ -5,6 +5,8 @@ from typing import Self
 
 from torch import Tensor
 
+MAX_PIXELS = 2**27  # of one picture; files that claim more are refused
+
 
 @dataclass(frozen=True, eq=False)
 class Camera:

@@ -10,6 +10,7 @@ from eagles.model.gaussians import POSITION, Gaussians
 
 # Contracted space is a ball of radius 2. Its rim is infinitely far, so decoding stops this short of it.
 RIM_MARGIN = 1 / 1024
+MAX_LATENTS = 80  # of one Gaussian
 
 
 @dataclass(frozen=True)

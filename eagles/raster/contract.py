@@ -62,6 +62,7 @@ class RowUpdate:
     rates: Tensor  # [D] with Adam's bias correction folded in
     penalties: Tensor  # [D] slope of the rate penalty
     every_row: bool  # if False, only rows with influence on this picture change
+    settling: float = 0.0
 
 
 class Drawing(Protocol):

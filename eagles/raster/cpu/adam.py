@@ -10,6 +10,7 @@ from eagles.maths.lanes import (
     finite_or_zero,
     load,
     load_first,
+    nearest,
     prefetch,
     sqrt,
     store_first,
@@ -36,6 +37,7 @@ def step_row(
     second_moments: np.ndarray,
     rates: np.ndarray,
     penalties: np.ndarray,
+    settling: np.float32,
     row: int,
     gradient: Memory,
 ) -> None:
@@ -50,5 +52,6 @@ def step_row(
         second = SECOND_DECAY * load_first(second_moments, at, count) + (1 - SECOND_DECAY) * slope * slope
         store_first(first_moments, at, count, where(abs(first) > NEGLIGIBLE, first, 0.0))
         store_first(second_moments, at, count, where(second > NEGLIGIBLE, second, 0.0))
-        step = load_first(rates, column, count) * first / (sqrt(second) + ADAM_EPSILON)
+        pull = 2 * settling * (latents - nearest(latents))
+        step = load_first(rates, column, count) * (first / (sqrt(second) + ADAM_EPSILON) + pull)
         store_first(table, at, count, latents - step)

@@ -257,6 +257,7 @@ def descend_chunk(
     second_moments: np.ndarray,
     rates: np.ndarray,
     penalties: np.ndarray,
+    settling: np.float32,
     every_row: bool,
     statistics: np.ndarray,
     d_table: np.ndarray,
@@ -303,8 +304,8 @@ def descend_chunk(
                     )
                 continue
             for idle in range(next_row if every_row else row, row):
-                step_row(table, first_moments, second_moments, rates, penalties, idle, nothing)
-            step_row(table, first_moments, second_moments, rates, penalties, row, gradient)
+                step_row(table, first_moments, second_moments, rates, penalties, settling, idle, nothing)
+            step_row(table, first_moments, second_moments, rates, penalties, settling, row, gradient)
             next_row = row + 1
     for idle in range(next_row if every_row else end_row, end_row):
-        step_row(table, first_moments, second_moments, rates, penalties, idle, nothing)
+        step_row(table, first_moments, second_moments, rates, penalties, settling, idle, nothing)

@@ -116,10 +116,10 @@ class Picture:
         learns = decoder.weight.requires_grad or decoder.bias.requires_grad
         d_decoders = np.zeros((self._chunks, (BIAS + 1) * learns, MAX_COLUMNS), np.float32)
         d_poses = np.zeros((self._chunks, WIDTH * pose.requires_grad), np.float32)
-        adam: tuple = NO_TABLE, NO_TABLE, NO_ROW, NO_ROW, False
+        adam: tuple = NO_TABLE, NO_TABLE, NO_ROW, NO_ROW, np.float32(0), False
         if update is not None:
             tensors = update.first_moments, update.second_moments, update.rates, update.penalties
-            adam = *map(as_array, tensors), update.every_row
+            adam = *map(as_array, tensors), np.float32(update.settling), update.every_row
         self._for_chunks(
             chunks.descend_chunk, *self._scene(), self._rows, self._visible, splat_sums, *adam,
             as_array(statistics), as_array(d_latents), d_decoders, d_poses,

@@ -1,0 +1,114 @@
+"""The .eagles file, which docs/format.md specifies."""
+
+import struct
+import zlib
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from eagles.codec import columns, header, octree
+from eagles.errors import EaglesError
+from eagles.files import write_whole
+from eagles.maths import rans
+from eagles.maths.geometry import MORTON_BITS, morton_cells, morton_codes
+from eagles.model.gaussians import MAX_GAUSSIANS, Splats, Staging
+from eagles.model.latents import Decoder, LatentGaussians
+
+MAGIC, VERSION = b"EAGLES", 1
+_START = struct.Struct("<6sHI")  # magic, version, CRC-32 of the rest
+_COUNTS = "<IBB3iI"  # Gaussians, antialiased, the octree's depth and corner, bytes of rANS
+
+
+def save(path: Path, model: LatentGaussians, staging: Staging) -> None:
+    write_whole(path, encode(model, staging))
+
+
+def load(path: Path) -> Splats:
+    model, staging = load_latents(path)
+    return Splats(model.decode(), staging)
+
+
+def load_latents(path: Path) -> tuple[LatentGaussians, Staging]:
+    try:
+        return decode(path.read_bytes())
+    except ValueError as error:
+        raise EaglesError(f"cannot read {path}: {error}; get a whole copy, or a newer eagles") from error
+
+
+def _roles(decoder: Decoder) -> tuple[bool, np.ndarray, np.ndarray]:
+    """Whether the first three latents go in an octree, and which latents are predicted and which are floats."""
+    rounded = decoder.rounded.numpy()
+    gridded = len(rounded) >= 3 and bool(rounded[:3].all())
+    return gridded, np.flatnonzero(rounded)[3 * gridded :], np.flatnonzero(~rounded)
+
+
+def encode(model: LatentGaussians, staging: Staging) -> bytes:
+    """Rows may be reordered, and those that are not finite are left out."""
+    model = model.to("cpu")
+    table = model.quantized().detach()
+    table = table[(table.abs() <= torch.where(model.decoder.rounded, columns.MAX_LATENT, 3e38)).all(1)]
+    gridded, predicted, floats = _roles(model.decoder)
+    cells, corner, depth = torch.zeros(len(table), 3, dtype=torch.int64), [0, 0, 0], 0
+    coder = rans.encoder(
+        octree.most_symbols(len(table), MORTON_BITS) + len(table) * len(predicted) * rans.SYMBOLS_PER_NUMBER
+    )
+    if gridded and len(table):
+        corner = table[:, :3].amin(0).long().tolist()
+        cells = table[:, :3].long() - torch.tensor(corner)
+        depth = int(cells.max()).bit_length()
+        if depth > MORTON_BITS:
+            raise EaglesError(
+                f"positions span more than 2^{MORTON_BITS} grid cells; use a coarser position step"
+            )
+        codes, order = morton_codes(cells).sort(stable=True)
+        table, cells = table[order], cells[order]
+        octree.code_cells(coder, codes.numpy(), depth)
+    values = np.ascontiguousarray(table.numpy()[:, predicted], np.int32)
+    neighbours = columns.find_neighbours(cells.numpy())
+    weights = columns.fit_weights(values, neighbours)
+    columns.code_columns(coder, values, neighbours, weights)
+    stream = rans.encoded(coder)
+    body = b"".join([
+        struct.pack(_COUNTS, len(table), model.antialiased, depth, *corner, len(stream)),
+        header.pack_staging(staging),
+        header.pack_decoder(model.decoder),
+        weights.astype("<i2").tobytes(),
+        table.numpy()[:, floats].astype("<f4").tobytes(),
+        stream,
+    ]).ljust(len(table), b"\0")  # fmt: skip
+    return _START.pack(MAGIC, VERSION, zlib.crc32(body)) + body
+
+
+def decode(content: bytes) -> tuple[LatentGaussians, Staging]:
+    """Raises ValueError, saying what is wrong, unless `content` is a whole file."""
+    if not content.startswith(MAGIC):
+        raise ValueError("it is not an .eagles file")
+    reader = header.Reader(content)
+    _, version, checksum = _START.unpack(reader.take(_START.size))
+    if version != VERSION:
+        raise ValueError(f"it is in version {version} of the format, and this release reads {VERSION}")
+    if checksum != zlib.crc32(content[_START.size :]):
+        raise ValueError("it is damaged or cut short (its checksum is wrong)")
+    count, antialiased, depth, *corner, stream_size = reader.unpack(_COUNTS)
+    # At least a byte a Gaussian, so that a small file cannot ask for much memory.
+    if count > min(len(content), MAX_GAUSSIANS) or depth > MORTON_BITS:
+        raise ValueError(
+            f"it claims {count:,} Gaussians, more than it can hold or the limit of {MAX_GAUSSIANS:,}"
+        )
+    staging, decoder = header.read_staging(reader), header.read_decoder(reader)
+    gridded, predicted, floats = _roles(decoder)
+    weights = reader.array("<i2", len(predicted), 2, columns.FEATURES)
+    float_values = reader.array("<f4", count, len(floats))
+    coder = rans.decoder(reader.take(stream_size))
+
+    table, cells = np.empty((count, len(decoder.rounded)), np.float32), np.zeros((count, 3), np.int64)
+    table[:, floats] = float_values
+    if gridded and count:
+        cells = morton_cells(torch.from_numpy(octree.code_cells(coder, cells[:, 0], depth))).numpy()
+        table[:, :3] = cells + corner
+    values = np.zeros((count, len(predicted)), np.int32)
+    table[:, predicted] = columns.code_columns(coder, values, columns.find_neighbours(cells), weights)
+    if not rans.is_exhausted(coder):
+        raise ValueError("its coded latents do not end where they should")
+    return LatentGaussians(torch.from_numpy(table), decoder, bool(antialiased)), staging

@@ -1,0 +1,154 @@
+"""Adding and dropping Gaussians."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from eagles.maths.geometry import rotation_matrices
+from eagles.model.gaussians import LOG_SCALE, MAX_GAUSSIANS, OPACITY_LOGIT, POSITION
+from eagles.raster.contract import Statistic
+from eagles.training.measures import Measures
+from eagles.training.recipe import BudgetGrowth, Recipe, ThresholdGrowth
+from eagles.training.state import Children, Draw, State
+
+GRADIENT_STATISTICS = slice(Statistic.VIEWS, Statistic.ABSOLUTE_GRADIENT + 1)
+REFERENCE_PIXELS = 1e8
+
+# A long-axis split, as in Improved-GS: the children's offset in standard deviations, and their
+# scale along that axis, their scale across it and their opacity, as shares of the parent's.
+SPLIT_OFFSET, SPLIT_LENGTH, SPLIT_WIDTH, SPLIT_OPACITY = 1.35, 0.55, 0.893, 0.6
+
+
+def highest(scores: Tensor, count: int) -> Tensor:  # [N] -> [N] bool
+    chosen = torch.zeros_like(scores, dtype=torch.bool)
+    chosen[scores.nan_to_num(0).topk(max(0, min(count, len(scores))), sorted=False).indices] = True
+    return chosen
+
+
+def growth_for(recipe: Recipe, measures: Measures) -> "ThresholdControl | BudgetControl":
+    limit = min(recipe.max_gaussians or MAX_GAUSSIANS, MAX_GAUSSIANS)
+    growth = recipe.growth
+    if isinstance(growth, ThresholdGrowth):
+        return ThresholdControl(growth, recipe.steps, limit)
+    suited = growth.gaussians * min(math.sqrt(measures.pixels / REFERENCE_PIXELS), 2)
+    return BudgetControl(growth, recipe.steps, limit, budget=min(math.ceil(suited), limit))
+
+
+@dataclass(frozen=True)
+class ThresholdControl:
+    settings: ThresholdGrowth
+    steps: int
+    limit: int
+
+    @property
+    def most_starting_points(self) -> int:
+        return self.limit
+
+    def after_step(self, state: State) -> None:
+        resets = self.settings.opacity_resets.steps(self.steps)
+        if state.step in self.settings.rounds.steps(self.steps):
+            self._densify(state, drop_large=bool(resets) and state.step > resets[0])
+        if state.step in resets:
+            ceiling = torch.tensor(self.settings.reset_opacity).logit().item()
+            state.assign(
+                state.latents, OPACITY_LOGIT, state.gaussians().opacity_logits[:, None].clamp_max(ceiling)
+            )
+            own = state.latents_of(OPACITY_LOGIT)
+            state.first_moments[:, own] = state.second_moments[:, own] = 0
+
+    def _densify(self, state: State, drop_large: bool) -> None:
+        settings, gaussians = self.settings, state.gaussians()
+        gradients = state.statistics[:, Statistic.GRADIENT] / state.statistics[:, Statistic.VIEWS].clamp_min(
+            1
+        )
+        sizes = gaussians.log_scales.amax(1).exp() / state.measures.extent
+        wanted = (gradients >= settings.gradient) & highest(gradients, self.limit - len(state))
+        split = wanted & (sizes > settings.clone_below)
+        alive = gaussians.opacity_logits.sigmoid() >= settings.min_opacity
+        largest = settings.drop_above if drop_large else math.inf
+        alive &= torch.where(split, sizes / settings.split_shrink, sizes) <= largest
+
+        cloned, parents = (wanted & ~split & alive).nonzero()[:, 0], (split & alive).nonzero()[:, 0].repeat(2)
+        halves, log_scales = state.latents[parents], gaussians.log_scales[parents]
+        noise = torch.from_numpy(state.random(Draw.SPLITS).standard_normal((len(parents), 3), np.float32))
+        offsets = (
+            rotation_matrices(gaussians.rotations[parents]) @ (noise.to(halves) * log_scales.exp())[..., None]
+        )
+        state.assign(halves, POSITION, gaussians.positions[parents] + offsets[..., 0])
+        state.assign(halves, LOG_SCALE, log_scales - math.log(settings.split_shrink))
+        children = Children(
+            torch.cat([cloned, parents]), torch.cat([state.latents[cloned], halves]), inheritance=0
+        )
+        state.edit_rows(alive & ~split, children)
+        state.statistics[:, GRADIENT_STATISTICS] = 0
+
+
+@dataclass(frozen=True)
+class BudgetControl:
+    settings: BudgetGrowth
+    steps: int
+    limit: int
+    budget: int
+
+    @property
+    def most_starting_points(self) -> int:
+        return math.ceil(self.budget * self.settings.start)
+
+    def after_step(self, state: State) -> None:
+        settings, rounds = self.settings, self.settings.rounds.steps(self.steps)
+        if state.step not in rounds:
+            return
+        done, peak = state.step / self.steps, min(self.budget * settings.overgrowth, self.limit)
+        times = [0, settings.grown_by, settings.pruned_after, rounds[-1] / self.steps]
+        wanted = round(
+            np.interp(done, np.minimum(times, times[-1]), [state.initial_count, peak, peak, self.budget])
+        )
+        growing = done <= settings.pruned_after and state.step != rounds[-1]
+        statistics = state.statistics
+        kept = highest(usefulness(state), round(len(state) * (1 - settings.turnover)) if growing else wanted)
+        kept &= state.gaussians().opacity_logits.sigmoid() >= settings.min_opacity
+        survivors = int(kept.sum())
+        pull = statistics[:, Statistic.ABSOLUTE_GRADIENT] / statistics[:, Statistic.VIEWS].clamp_min(1).sqrt()
+        split = highest(pull * kept, min(wanted - survivors, survivors // 2) if growing else 0) & kept
+        state.edit_rows(kept & ~split, _split_lengthwise(state, split.nonzero()[:, 0]))
+        state.statistics[:, GRADIENT_STATISTICS] = 0
+        state.statistics[:, Statistic.INFLUENCE :] *= settings.memory
+
+
+def usefulness(state: State) -> Tensor:  # [N]
+    """Influence, weighted by what the loss stands to lose without it."""
+    return state.statistics[:, Statistic.EFFECT]
+
+
+def _split_lengthwise(state: State, parents: Tensor) -> Children:
+    gaussians = state.gaussians(parents)
+    longest, axis = gaussians.log_scales.max(1, keepdim=True)
+    directions = rotation_matrices(gaussians.rotations).take_along_dim(axis[:, None], dim=2)[..., 0]
+    offsets = directions * longest.exp() * SPLIT_OFFSET
+    log_scales = (gaussians.log_scales + math.log(SPLIT_WIDTH)).scatter(
+        1, axis, longest + math.log(SPLIT_LENGTH)
+    )
+    latents = state.latents[parents]
+    state.assign(latents, LOG_SCALE, log_scales)
+    state.assign(
+        latents, OPACITY_LOGIT, (gaussians.opacity_logits[:, None].sigmoid() * SPLIT_OPACITY).logit()
+    )
+    latents = latents.repeat(2, 1)
+    state.assign(latents, POSITION, torch.cat([gaussians.positions + offsets, gaussians.positions - offsets]))
+    return Children(parents.repeat(2), latents, inheritance=1)
+
+
+@dataclass(frozen=True)
+class InfluencePruning:
+    recipe: Recipe
+
+    def after_step(self, state: State) -> None:
+        settings = self.recipe.pruning
+        if settings is not None and state.step in settings.rounds.steps(self.recipe.steps):
+            influence = state.statistics[:, Statistic.INFLUENCE]
+            quantile = influence.kthvalue(int(settings.share * (len(state) - 1)) + 1).values
+            state.edit_rows(influence > quantile)
+            state.statistics[:, Statistic.INFLUENCE] = 0

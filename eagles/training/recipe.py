@@ -1,0 +1,188 @@
+"""Everything that can differ between presets. Times are shares of the run, so any length works."""
+
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from msgspec import Meta
+
+from eagles.errors import EaglesError
+from eagles.run_folder import read_toml
+
+Share = Annotated[float, Meta(ge=0, le=1)]
+Positive = Annotated[float, Meta(gt=0, le=1e12)]
+Amount = Annotated[float, Meta(ge=0, le=1e12)]
+Count = Annotated[int, Meta(ge=1)]
+Checked = TypeVar("Checked")
+
+_PACKAGE = Path(__file__).parents[1]
+# Inside the package when installed from a wheel, and beside it in a checkout.
+PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    pass
+
+
+class Schedule(Settings, frozen=True):
+    """The multiples of an interval that lie strictly between two times."""
+
+    every: Share
+    floor: Count = 1  # steps; the interval of a short run is no less
+    after: Share = 0.0
+    before: Share = 1.0
+
+    def steps(self, total: int) -> range:
+        interval = max(round(self.every * total), self.floor)
+        return range(
+            (round(self.after * total) // interval + 1) * interval, round(self.before * total), interval
+        )
+
+
+class Ramp(Settings, frozen=True):
+    """Pictures grow to full size along half a cosine."""
+
+    start: Annotated[float, Meta(gt=0, le=1)] = 1.0  # of the full width
+    until: Share = 0.0
+    antialiased: bool = False  # whether photos are filtered as they shrink
+
+
+class Rates(Settings, frozen=True):
+    """Adam's step sizes, in the attributes' own units."""
+
+    position: Amount  # in scene extents; with a position grid, in pixels
+    position_decay: Positive  # the factor by which that falls over the run
+    log_scale: Amount
+    rotation: Amount
+    opacity: Amount
+    base_colour: Amount
+    harmonics: Amount
+    decoder: Amount = 0.0
+    every_row: bool = True  # False leaves alone the Gaussians that a view did not draw
+
+
+class FloatLatents(Settings, frozen=True, tag_field="kind", tag="floats"):
+    """No quantization: 236 bytes a Gaussian."""
+
+
+class PaperLatents(Settings, frozen=True, tag_field="kind", tag="paper"):
+    """Rotation, opacity and higher harmonics are rounded from the first step. The rest stay floats."""
+
+    rotation_latents: Annotated[int, Meta(ge=4, le=16)] = 8
+    rotation_spread: Positive = 0.01  # of the decoder's first weights
+    harmonic_latents: Annotated[int, Meta(ge=1, le=45)] = 16
+    harmonic_spread: Positive = 0.0005
+    opacity_step: Positive = 0.5
+
+
+class FullLatents(Settings, frozen=True, tag_field="kind", tag="full"):
+    """Every attribute is rounded, late in the run, under a penalty on its bits."""
+
+    rounded_after: Annotated[float, Meta(ge=0, lt=1)]
+    position_step: Positive  # pixels, at a typical distance
+    log_scale_step: Positive
+    rotation_step: Positive
+    opacity_step: Positive
+    colour_step: Positive
+    harmonic_step: Positive
+    harmonic_latents: Annotated[int, Meta(ge=1, le=45)]
+    rate: Amount  # once rounded: Adam's step size, in rounding steps
+    rate_decay: Positive  # the factor by which that falls by the end
+    penalty: Amount  # the share of the loss that one more bit for every Gaussian is taken to cost
+    harmonic_decay: Amount = 0.0  # before rounding: a pull of the higher harmonics to zero, in the same units
+    settling: Amount = 0.0
+
+
+class ThresholdGrowth(Settings, frozen=True, tag_field="kind", tag="threshold"):
+    """3DGS's density control: clone or split wherever the mean screen gradient is large."""
+
+    rounds: Schedule
+    opacity_resets: Schedule
+    gradient: Positive = 2e-4
+    clone_below: Amount = 0.01  # largest scale, in scene extents
+    drop_above: Positive = 0.1  # the same, after the first reset
+    split_shrink: Positive = 1.6
+    min_opacity: Share = 0.005
+    reset_opacity: Annotated[float, Meta(gt=0, lt=1)] = 0.01
+
+
+class BudgetGrowth(Settings, frozen=True, tag_field="kind", tag="budget"):
+    """Splits along long axes to more than a budget, and prunes back to it."""
+
+    rounds: Schedule
+    gaussians: Count  # for 100 million training pixels; it follows their square root, up to twice this
+    start: Annotated[float, Meta(gt=0, le=1)]  # at most this share of the budget starts from the points
+    overgrowth: Annotated[float, Meta(ge=1, le=10)]  # the peak, in budgets
+    grown_by: Share
+    pruned_after: Share
+    turnover: Share  # of the Gaussians, replaced in each round until then
+    memory: Share = 0.5  # how much of a Gaussian's usefulness is carried into the next round
+    min_opacity: Share = 0.005
+
+
+class Pruning(Settings, frozen=True):
+    """The paper's influence pruning: drops a fixed share, by blend weight since it last did."""
+
+    rounds: Schedule
+    share: Annotated[float, Meta(ge=0, lt=1)]
+
+
+class Recipe(Settings, frozen=True):
+    steps: Count
+    rates: Rates
+    latents: FloatLatents | PaperLatents | FullLatents
+    growth: ThresholdGrowth | BudgetGrowth
+    harmonic_bands: Schedule  # one more is drawn at each
+    ramp: Ramp = Ramp()
+    pruning: Pruning | None = None
+    ssim_weight: Share = 0.2
+    near_plane: Positive = 0.01  # while training, in scene units
+    initial_opacity: Annotated[float, Meta(gt=0, lt=1)] = 0.1
+    max_gaussians: Count | None = None
+    max_mb: Positive | None = None  # 10^6 bytes
+
+
+def preset_names() -> list[str]:
+    return sorted(path.stem for path in PRESETS.glob("*.toml"))
+
+
+def load_recipe(preset: str | Path = "default", **changes: Any) -> Recipe:
+    """A named preset or a TOML file, with changes such as `steps=2000` or `ramp={"start": 1.0}`."""
+    return checked(_merged(_read_preset(str(preset)), changes), Recipe, f"preset {preset}")
+
+
+def _read_preset(preset: str) -> dict[str, Any]:
+    if preset.endswith(".toml"):
+        table = read_toml(Path(preset))
+    elif preset in preset_names():
+        table = read_toml(PRESETS / f"{preset}.toml")
+    else:
+        raise EaglesError(
+            f"there is no preset {preset!r}; choose from {', '.join(preset_names())}, or a .toml file"
+        )
+    if "base" not in table:
+        return table
+    base = table.pop("base")
+    if base not in preset_names():
+        raise EaglesError(f"{preset}: base is {base!r}; choose from {', '.join(preset_names())}")
+    return _merged(_read_preset(base), table)
+
+
+def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """A table that names a kind replaces the base's, and `false` in place of a table removes it."""
+    merged = dict(base)
+    for name, value in changes.items():
+        if isinstance(base.get(name), dict) and value is False:
+            del merged[name]
+        elif isinstance(base.get(name), dict) and isinstance(value, dict) and "kind" not in value:
+            merged[name] = _merged(base[name], value)
+        elif value is not None:
+            merged[name] = value
+    return merged
+
+
+def checked(table: dict[str, Any], kind: type[Checked], source: str) -> Checked:
+    try:
+        return msgspec.convert(table, kind)
+    except msgspec.ValidationError as error:
+        raise EaglesError(f"{source}: {str(error).replace('$.', '')}; correct that setting") from error

@@ -1,0 +1,177 @@
+"""All that changes during training, and the one function that adds, drops and reorders Gaussians."""
+
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from eagles.maths.geometry import morton_codes
+from eagles.model.gaussians import ATTRIBUTES, POSITION, Gaussians
+from eagles.model.latents import Decoder, LatentGaussians
+from eagles.raster.contract import Statistic
+from eagles.training.measures import Measures
+
+ORDER_CELLS = 1024  # to the contraction's radius
+
+
+class Draw(IntEnum):
+    """What a random number is for."""
+
+    POINTS, VIEWS, BACKGROUND, SPLITS = range(4)
+
+
+@dataclass(eq=False)
+class State:
+    measures: Measures
+    seed: int
+    contracted: bool  # whether decoded positions are in `measures.contraction`
+
+    latents: Tensor  # [N, D]
+    first_moments: Tensor  # [N, D]
+    second_moments: Tensor  # [N, D]
+    statistics: Tensor  # [N, 5], by `Statistic`
+
+    rounded: Tensor  # [D] bool
+    owners: Tensor  # [D] the place in ATTRIBUTES of what each latent is for
+    # [D + 2, A]: a basis, a gain for each attribute, and the bias. The weight is the basis times the gains.
+    decoder: Tensor
+    decoder_rates: Tensor  # [D + 2, A] 0 where it is fixed
+    decoder_first_moments: Tensor  # [D + 2, A]
+    decoder_second_moments: Tensor  # [D + 2, A]
+
+    recent_loss: Tensor  # [] a running mean
+    step: int = 0  # the last one taken, counting from 1
+    adam_start: int = 0  # the step after which the moments began
+    seconds: float = 0.0
+    penalty_gain: float = 1.0  # what a size limit has made of the recipe's penalty
+    initial_count: int = 0
+
+    @classmethod
+    def of(cls, coded: "Coded", measures: Measures, seed: int, contracted: bool) -> Self:
+        statistics = coded.latents.new_zeros(len(coded.latents), len(Statistic))
+        return cls(
+            measures, seed, contracted, **coded.fields(), statistics=statistics,
+            recent_loss=coded.latents.new_zeros(()), initial_count=len(coded.latents),
+        )  # fmt: skip
+
+    def __len__(self) -> int:
+        return len(self.latents)
+
+    def recode(self, coded: "Coded") -> None:
+        """The same Gaussians in other latents. Adam starts afresh."""
+        vars(self).update(coded.fields(), adam_start=self.step)
+
+    def model(self) -> LatentGaussians:
+        basis, gains, bias = self.decoder[:-2], self.decoder[-2], self.decoder[-1]
+        contraction = self.measures.contraction if self.contracted else None
+        return LatentGaussians(self.latents, Decoder(basis * gains, bias, self.rounded, contraction))
+
+    @torch.no_grad()
+    def gaussians(self, rows: Tensor | slice = slice(None)) -> Gaussians:
+        return replace(self.model(), latents=self.latents[rows]).decode()
+
+    @torch.no_grad()
+    def assign(self, latents: Tensor, attribute: slice, values: Tensor) -> None:
+        """Sets the latents of one attribute, in place, to those that decode to `values` before rounding."""
+        decoder = self.model().decoder
+        if attribute == POSITION and decoder.contraction is not None:
+            values = decoder.contraction.contract(values)
+        own = self.latents_of(attribute)
+        latents[:, own] = (values - decoder.bias[attribute]) @ torch.linalg.pinv(
+            decoder.weight[own, attribute]
+        )
+
+    def latents_of(self, attribute: slice) -> Tensor:  # [D] bool
+        return self.owners == ATTRIBUTES.index(attribute)
+
+    def random(self, purpose: Draw, index: int | None = None) -> np.random.Generator:
+        """Depends only on the seed and the step (or `index`), so a checkpoint needs no random state."""
+        return np.random.default_rng([self.seed, purpose, self.step if index is None else index])
+
+    def edit_rows(self, kept: Tensor, children: "Children | None" = None) -> None:
+        """Keeps the rows where `kept` is true, adds `children`, and puts neighbours in space side by side."""
+        sources = kept.nonzero()[:, 0]
+        latents, survivors = self.latents[sources], len(sources)
+        if children is not None:
+            sources, latents = torch.cat([sources, children.parents]), torch.cat([latents, children.latents])
+        order = self._spatial_order(latents)
+        if not len(order):  # training can recover from bad Gaussians, but not from none
+            return
+        sources, is_child = sources[order], order >= survivors
+        self.latents = latents[order]
+        self.first_moments, self.second_moments = self.first_moments[sources], self.second_moments[sources]
+        self.statistics = self.statistics[sources]
+        if children is not None:
+            self.first_moments[is_child] = 0
+            self.second_moments[is_child] *= children.inheritance
+            self.statistics[is_child] *= children.inheritance / 2
+
+    @torch.no_grad()
+    def _spatial_order(self, latents: Tensor) -> Tensor:
+        """Leaves out the rows that are not finite."""
+        decoder = self.model().decoder
+        positions = latents @ decoder.weight[:, POSITION] + decoder.bias[POSITION]
+        if not self.contracted:
+            positions = self.measures.contraction.contract(positions)
+        cells = ((positions.nan_to_num().clamp(-2, 2) + 2) * ORDER_CELLS).long()
+        order = morton_codes(cells).argsort(stable=True)
+        return order[latents.sum(1).isfinite()[order]]
+
+
+@dataclass(frozen=True)
+class Children:
+    parents: Tensor  # [M] rows
+    latents: Tensor  # [M, D]
+    inheritance: float  # 1 to carry on from the parent's second moments and half its statistics, 0 not to
+
+
+@dataclass(frozen=True)
+class Block:
+    """One attribute's latents and its part of the decoder."""
+
+    attribute: slice
+    latents: Tensor  # [N, d]
+    basis: Tensor  # [d, a]
+    bias: Tensor | float = 0.0  # [a]
+    gains: Tensor | float = 1.0  # [a]
+    rounded: bool = False
+    basis_rate: float = 0.0
+    gain_rate: float = 0.0
+    bias_rate: float = 0.0
+
+
+@dataclass(frozen=True)
+class Coded:
+    """Blocks that cover every attribute. Their order is that of the latents, and so of the file."""
+
+    blocks: list[Block]
+
+    @property
+    def latents(self) -> Tensor:
+        return torch.cat([block.latents for block in self.blocks], dim=1)
+
+    def fields(self) -> dict[str, Tensor]:
+        latents = self.latents
+        decoder = latents.new_zeros(latents.shape[1] + 2, sum(block.basis.shape[1] for block in self.blocks))
+        rates, rounded = torch.zeros_like(decoder), torch.zeros_like(latents[0], dtype=torch.bool)
+        owners, first = torch.zeros_like(rounded, dtype=torch.int64), 0
+        for block in self.blocks:
+            own = slice(first, first := first + len(block.basis))
+            rounded[own], owners[own] = block.rounded, ATTRIBUTES.index(block.attribute)
+            decoder[own, block.attribute], rates[own, block.attribute] = block.basis, block.basis_rate
+            decoder[-2, block.attribute], rates[-2, block.attribute] = block.gains, block.gain_rate
+            decoder[-1, block.attribute], rates[-1, block.attribute] = block.bias, block.bias_rate
+        return {
+            "latents": latents,
+            "first_moments": torch.zeros_like(latents),
+            "second_moments": torch.zeros_like(latents),
+            "rounded": rounded,
+            "owners": owners,
+            "decoder": decoder.requires_grad_(bool(rates.any())),
+            "decoder_rates": rates,
+            "decoder_first_moments": torch.zeros_like(rates),
+            "decoder_second_moments": torch.zeros_like(rates),
+        }
