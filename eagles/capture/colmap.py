@@ -12,6 +12,7 @@ import struct
 import tempfile
 import threading
 import zlib  # noqa: F401 (pycolmap can abort the process if it is loaded first)
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -89,6 +90,8 @@ def read_model(model: Path) -> tuple[list[Shot], np.ndarray]:
     images, names = _checked_images(images_file)
     if not names:
         raise _damaged(images_file, "it lists no photos")
+    if (commonest := Counter(names).most_common(1)[0])[1] > 1:
+        raise _damaged(images_file, f"it lists {commonest[0]} twice")
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, cameras_file.name).write_bytes(cameras)
         Path(scratch, images_file.name).write_bytes(images)
@@ -270,7 +273,7 @@ def _text_records(path: Path, lines_each: int = 1) -> Iterator[tuple[int, str]]:
         raise _damaged(path, f"it is cut short, with {found:,} of {declared:,} entries")
     if found < declared:
         logger.warning("%s has %d of the %d entries that its header declares", path, found, declared)
-    if not found and path.stem != "points3D":
+    if not found and not (line and path.stem == "points3D"):
         raise _damaged(path, "it is empty")
 
 

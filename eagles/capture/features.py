@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
+from scipy.optimize import minimize_scalar
 
 RATIO = 0.8  # of the best match's distance to the runner-up's
 ROWS_AT_ONCE = 512  # so that their similarities stay in the cache
@@ -49,3 +50,18 @@ def match(first: np.ndarray, second: np.ndarray) -> np.ndarray:  # two sets of d
     claims = best_first[np.unique(nearest[best_first], return_index=True)[1]]
     distinct = claims[1 - best[claims] < RATIO**2 * (1 - runner_up[claims])]
     return np.column_stack([distinct, nearest[distinct]])
+
+
+def parallax(first: np.ndarray, second: np.ndarray) -> float:
+    """How far matched places are from what turning an ordinary lens on the spot would give.
+
+    Places are [M, 2], from the middle of the picture; they and the result are in lengths of its longer side.
+    """
+
+    def misfit(focal: float) -> float:
+        rays = [np.column_stack([places, np.full(len(places), focal)]) for places in (first, second)]
+        a, b = (part / np.linalg.norm(part, axis=1, keepdims=True) for part in rays)
+        left, _, right = np.linalg.svd(a.T @ b)
+        return focal * float(np.quantile(np.linalg.norm(a @ left @ right - b, axis=1), 0.8))
+
+    return minimize_scalar(misfit, bounds=(0.4, 2), options={"xatol": 1e-3}).fun

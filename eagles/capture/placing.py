@@ -4,6 +4,7 @@ import logging
 import math
 import tempfile
 import threading
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from PIL import ExifTags
 from tqdm import tqdm
 
 from eagles.capture.colmap import import_pycolmap
-from eagles.capture.features import detect, match
+from eagles.capture.features import detect, match, parallax
 from eagles.capture.lens import Size, shrunk
 from eagles.capture.pairs import choose_pairs
 from eagles.capture.photos import UnreadablePhotoError, decode, decode_mask, opened
@@ -28,6 +29,8 @@ logger = logging.getLogger(__name__)
 LONGEST_SIDE = 1600  # pixels, for finding features
 MOST_FEATURES = 4000  # a photo
 FEWEST_MATCHES = 15
+LEAST_PARALLAX = 2e-3  # of the picture's longer side, in a tenth of the pairs
+TRACKS_FOR_POSES = 300  # a photo; the rest are triangulated afterwards
 FEWEST_PLACED, LEAST_SHARE_PLACED, FEWEST_POINTS = 3, 1 / 3, 50
 GOOD_SHARE_PLACED = 0.95  # short of it, the slower incremental mapper has a try too
 FULL_FRAME_DIAGONAL = math.hypot(36, 24)  # millimetres
@@ -57,6 +60,10 @@ class _Photo:
     places: np.ndarray  # [N, 2] float32 pixels at the working size
     colours: np.ndarray  # [N, 3] uint8
     descriptors_file: Path  # thousands of photos' descriptors would not fit in memory
+
+    def centred(self, indices: np.ndarray) -> np.ndarray:  # [M, 2] in lengths of the longer side
+        size = np.array(self.device.working_size)
+        return (self.places[indices] - size / 2) / size.max()
 
     def descriptors(self) -> np.ndarray:
         return np.load(self.descriptors_file) * np.float32(2**-16)
@@ -160,10 +167,16 @@ def _write_matches(database: Any, photos: list[_Photo], cameras: dict[_Device, A
         return matches, geometry
 
     pairs = choose_pairs(len(photos), lambda index: photos[index].descriptors())
+    parallaxes = []
     for (matches, geometry), (first, second) in zip(each(verify, pairs, "Matching photos"), pairs):
         if len(geometry.inlier_matches) >= FEWEST_MATCHES:
             database.write_matches(first + 1, second + 1, matches)
             database.write_two_view_geometry(first + 1, second + 1, geometry)
+            here, there = geometry.inlier_matches.T
+            parallaxes.append(parallax(photos[first].centred(here), photos[second].centred(there)))
+    # The mappers would place such photos all the same, around made-up depths.
+    if parallaxes and np.quantile(parallaxes, 0.9) < LEAST_PARALLAX:
+        raise EaglesError(f"the photos were all taken from one spot, so they show no depth; {ADVICE}")
 
 
 def _map(database: Path, photos: list[_Photo]) -> Any:
@@ -174,18 +187,43 @@ def _map(database: Path, photos: list[_Photo]) -> Any:
     if not all(photo.device.focal for photo in photos):
         pycolmap.calibrate_view_graph(database, {"random_seed": 0})
     options = pycolmap.GlobalPipelineOptions(**repeatable)
+    options.mapper.track_required_tracks_per_view = TRACKS_FOR_POSES
+    options.mapper.retriangulation.ignore_two_view_tracks = False  # they double the starting points
+    options.mapper.bundle_adjustment.ceres.solver_options.function_tolerance = 1e-4  # `_refined` goes further
     models = list(pycolmap.global_mapping(database, scratch, scratch / "global", options).values())
     if _largest(models).num_reg_images() < GOOD_SHARE_PLACED * len(photos):
         options = pycolmap.IncrementalPipelineOptions(
             **repeatable, extract_colors=False, min_model_size=FEWEST_PLACED
         )
         models += pycolmap.incremental_mapping(database, scratch, scratch / "incremental", options).values()
-    return _largest(models)
+    return _refined(_largest(models))
 
 
 def _largest(models: list[Any]) -> Any:
     sound = [model for model in models if model.num_points3D() >= FEWEST_POINTS]
     return max(sound, key=lambda model: model.num_reg_images(), default=import_pycolmap().Reconstruction())
+
+
+def _refined(reconstruction: Any) -> Any:
+    """Phone lenses need a second radial term, which is safe to fit once the poses are known."""
+    pycolmap = import_pycolmap()
+    if not reconstruction.num_points3D():
+        return reconstruction
+    config, sharing = pycolmap.BundleAdjustmentConfig(), Counter[int]()
+    for number in reconstruction.reg_image_ids():
+        config.add_image(number)
+        sharing[reconstruction.images[number].camera_id] += 1
+    config.fix_gauge(pycolmap.BundleAdjustmentGauge.TWO_CAMS_FROM_WORLD)
+    for number, camera in reconstruction.cameras.items():
+        if sharing[number] >= FEWEST_PLACED:
+            camera.model, camera.params = "RADIAL", [*camera.params, 0]
+    solver = {"num_threads": 1, "max_num_iterations": 20, "function_tolerance": 1e-5}
+    options = pycolmap.BundleAdjustmentOptions(
+        print_summary=False, ceres={"loss_function_type": "CAUCHY", "solver_options": solver}
+    )
+    pycolmap.create_default_bundle_adjuster(options, config, reconstruction).solve()
+    reconstruction.update_point_3d_errors()
+    return reconstruction
 
 
 def _finish(reconstruction: Any, photos: list[_Photo]) -> None:
