@@ -189,7 +189,8 @@ def adam_on_rows(latents, d_latents, influence, update):
     gradients = torch.where(gradients.isfinite(), gradients, 0)
     new_first = 0.9 * first + 0.1 * gradients
     new_second = 0.999 * second + 0.001 * gradients**2
-    new_latents = latents - update.rates * new_first / (new_second.sqrt() + 1e-15)
+    settling = 2 * update.settling * (latents - latents.round())
+    new_latents = latents - update.rates * (new_first / (new_second.sqrt() + 1e-15) + settling)
     changes = ((influence > 0) | update.every_row)[:, None]
     pairs = [(new_latents, latents), (new_first, first), (new_second, second)]
     return [torch.where(changes, new, old) for new, old in pairs]

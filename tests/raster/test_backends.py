@@ -207,6 +207,7 @@ def update_for(model, sizes, every_row=False, penalised=True):
         rates=1 + noise(width, seed=4).abs(),
         penalties=0.3 * sizes * noise(width, seed=5).clamp_min(0) * penalised,
         every_row=every_row,
+        settling=0.4 * penalised,
     )
 
 
@@ -214,7 +215,7 @@ def take_step(rig, model, camera, look, d_image, update):
     """What the back end leaves behind, on the CPU."""
     model, (camera, twist) = learning(model, rig.device), movable(camera)
     tensors = {
-        name: each.to(rig.device, copy=True) for name, each in vars(update).items() if name != "every_row"
+        name: each.to(rig.device, copy=True) for name, each in vars(update).items() if torch.is_tensor(each)
     }
     update = replace(update, **tensors)
     statistics = torch.zeros(len(model), len(Statistic), device=rig.device)

@@ -60,7 +60,7 @@ class CudaBackend:
 class CudaDrawing:
     @torch.enable_grad()
     def __init__(self, kernels: ModuleType, model: LatentGaussians, camera: Camera, look: Look) -> None:
-        self._kernels, self._decoder = kernels, model.decoder
+        self._kernels = kernels
         self._viewpoint = Viewpoint(camera, look, model.latents.device)
         self._rows = kernels.Rows(model, self._viewpoint)
         self._activated = Activated(*(part.detach().requires_grad_() for part in self._rows.activated))
@@ -76,14 +76,13 @@ class CudaDrawing:
             inputs=[splatted.centres, *self._activated, *poses],
             grad_outputs=pad(d_image, (0, 1), value=1)[None],
         )
-        d_poses = [others.pop() for _ in poses]
+        shared = [(pose, others.pop()) for pose in poses]
         gradients = Gradients(Activated(*others), d_centres, splatted.centres.absgrad)  # type: ignore[attr-defined]
         self._kernels.tally(statistics, splatted.radii, self._activated.opacities, gradients, viewpoint)
-
-        shared = self._decoder.weight, self._decoder.bias, viewpoint.position, *poses
-        d_shared = *self._rows.descend(gradients.activated, update), *d_poses
-        if wanted := [pair for pair in zip(shared, d_shared) if pair[0].requires_grad]:
-            torch.autograd.backward([tensor for tensor, _ in wanted], [gradient for _, gradient in wanted])
+        shared += self._rows.descend(gradients.activated, update)
+        if shared:
+            tensors, d_tensors = zip(*shared)
+            torch.autograd.backward(tensors, d_tensors)
 
 
 class EmptyDrawing:

@@ -46,23 +46,26 @@ class Rows:
         self.activated = activate(attributes, viewpoint)
 
     @torch.no_grad()
-    def descend(self, d_activated: Activated, update: RowUpdate) -> tuple[Tensor, Tensor, Tensor]:
-        """Steps the latents. Returns the gradients by the weight, the bias and the camera's position."""
-        eye = self._viewpoint.position
+    def descend(self, d_activated: Activated, update: RowUpdate) -> list[tuple[Tensor, Tensor]]:
+        """Steps the latents. Returns what else requires a gradient, each with its gradient."""
+        decoder, eye = self._model.decoder, self._viewpoint.position
         inputs = [self._decoded, eye] if eye.requires_grad else [self._decoded]
         d_decoded, *d_eye = map(_finite, torch.autograd.grad(self.activated, inputs, d_activated))
-        d_weight = _finite(self._stored).T @ d_decoded
-        _adam(
-            self._model.latents, d_decoded @ self._model.decoder.weight.T, d_activated.colours[:, 3:], update
-        )
-        return d_weight, d_decoded.sum(dim=0), d_eye[0] if d_eye else torch.zeros_like(eye)
+        shared = [(eye, gradient) for gradient in d_eye]
+        if decoder.weight.requires_grad:
+            shared.append((decoder.weight, _finite(self._stored).T @ d_decoded))
+        if decoder.bias.requires_grad:
+            shared.append((decoder.bias, d_decoded.sum(dim=0)))
+        _adam(self._model.latents, d_decoded @ decoder.weight.T, d_activated.colours[:, 3:], update)
+        return shared
 
 
 def _adam(latents: Tensor, d_latents: Tensor, influence: Tensor, update: RowUpdate) -> None:
     gradients = _finite(d_latents + update.penalties * (2 * latents).clamp(-1, 1))
     first = update.first_moments.lerp(gradients, 1 - ADAM_BETAS[0])
     second = update.second_moments.lerp(gradients.square(), 1 - ADAM_BETAS[1])
-    stepped = latents - update.rates * first / (second.sqrt() + ADAM_EPSILON)
+    steps = first / (second.sqrt() + ADAM_EPSILON) + 2 * update.settling * (latents - latents.round())
+    stepped = latents - update.rates * steps
     for table, new in (latents, stepped), (update.first_moments, first), (update.second_moments, second):
         table.copy_(new if update.every_row else new.where(influence > 0, table))
 

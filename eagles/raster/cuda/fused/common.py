@@ -11,12 +11,12 @@ from torch import Tensor
 INFINITY = tl.constexpr(math.inf)
 
 
-def launch(kernel: Any, programs: int, first: Tensor, *others: Any, **constants: Any) -> None:
+def launch(kernel: Any, programs: int, first: Tensor, *others: Any) -> None:
     """A kernel sees only addresses, so a tensor with gaps would be misread, or its neighbours overwritten."""
     if not all(each.is_contiguous() for each in (first, *others) if isinstance(each, Tensor)):
         raise ValueError("a Triton kernel was given a tensor that is not contiguous")
     with torch.cuda.device_of(first):
-        kernel[(programs,)](first, *others, **constants)
+        kernel[(programs,)](first, *others)
 
 
 def expect_shape(shape: tuple[int, ...], *tensors: Tensor) -> None:
@@ -30,5 +30,10 @@ def own_indices(block: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
+def is_finite(values: tl.tensor) -> tl.tensor:
+    return tl.abs(values) < INFINITY
+
+
+@triton.jit
 def finite(values: tl.tensor) -> tl.tensor:
-    return tl.where(tl.abs(values) < INFINITY, values, 0.0)
+    return tl.where(is_finite(values), values, 0.0)

@@ -11,7 +11,7 @@ from torch import Tensor
 from eagles.maths.metrics import SSIM_C1, SSIM_C2, SSIM_RADIUS, SSIM_WINDOW
 from eagles.raster.cuda.fused.common import expect_shape, launch, own_indices
 
-BLOCK = 512
+BLOCK = 256
 C1, C2 = tl.constexpr(SSIM_C1), tl.constexpr(SSIM_C2)
 RADIUS = tl.constexpr(SSIM_RADIUS)
 # The window at an offset is PEAK * FALL ** offset², which the compiler works out.

@@ -8,7 +8,7 @@ from eagles.raster.contract import Statistic
 from eagles.raster.cuda.fused.common import expect_shape, finite, launch, own_indices
 from eagles.raster.cuda.splatting import Gradients, Viewpoint
 
-BLOCK = 256
+BLOCK = 128
 COLUMNS = tl.constexpr(len(Statistic))
 VIEWS = tl.constexpr(Statistic.VIEWS.value)
 GRADIENT = tl.constexpr(Statistic.GRADIENT.value)
@@ -35,7 +35,7 @@ def tally(
         count,
         float(viewpoint.width),
         float(viewpoint.height),
-        block=BLOCK,
+        BLOCK,
     )
 
 
