@@ -1,1 +1,16 @@
-"""Photos of a place to a small 3D Gaussian splat scene."""
+"""Photos of a place to a small 3D Gaussian splat scene. docs/python.md describes these functions."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from eagles.api import fit, load, load_recipe, load_scene, rasterize, save, save_scene, score_views
+
+__all__ = ["fit", "load", "load_recipe", "load_scene", "rasterize", "save", "save_scene", "score_views"]
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, so that a command's --help does not wait for torch.
+    if name not in __all__:
+        raise AttributeError(f"module 'eagles' has no attribute {name!r}")
+    return getattr(import_module("eagles.api"), name)

@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from eagles.model.camera import Camera
+from eagles.model.gaussians import Staging
+
+SHOWN_VIEWS = 16  # cameras that a file keeps when no photo is held out
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,3 +42,8 @@ class Scene:
     points: Tensor  # [P, 3] float32 world frame, at least four
     point_colours: Tensor  # [P, 3] float32 RGB in [0, 1]
     origin: tuple[float, float, float] = (0.0, 0.0, 0.0)  # add to positions to reach the input's frame
+
+    def staging(self) -> Staging:
+        """What a file of this scene keeps of it: the held-out cameras, or else a spread of the others."""
+        views = self.held_out_views or self.training_views[:: len(self.training_views) // SHOWN_VIEWS + 1]
+        return Staging({view.name: view.camera for view in views}, self.origin)

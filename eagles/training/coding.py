@@ -169,7 +169,7 @@ class FullCoding(FloatCoding):
     def last_float_step(self) -> int:
         return int(self.settings.rounded_after * self.recipe.steps)
 
-    def _rounded_share(self, state: State) -> float:
+    def rounded_share(self, state: State) -> float:
         """How far through the rounded steps the run is; at most 0 before them."""
         return (state.step - self.last_float_step) / (self.recipe.steps - self.last_float_step)
 
@@ -197,7 +197,7 @@ class FullCoding(FloatCoding):
         state.recode(Coded(blocks))
 
     def rates(self, state: State) -> Tensor:
-        if self._rounded_share(state) > 0:
+        if self.rounded_share(state) > 0:
             return torch.full_like(
                 state.rounded, self.settings.rate * self._cooling(state), dtype=torch.float32
             )
@@ -208,14 +208,14 @@ class FullCoding(FloatCoding):
         return super().decoder_rate(state) * self._cooling(state)
 
     def _cooling(self, state: State) -> float:
-        return self.settings.rate_decay ** self._rounded_share(state)
+        return self.settings.rate_decay ** self.rounded_share(state)
 
     def settling(self, state):
-        return self.settings.settling * max(0.0, self._rounded_share(state)) ** 2
+        return self.settings.settling * max(0.0, self.rounded_share(state)) ** 2
 
     def penalties(self, state: State) -> Tensor:
         per_bit = state.recent_loss * (state.penalty_gain / len(state))
-        if self._rounded_share(state) <= 0:
+        if self.rounded_share(state) <= 0:
             return self._by_latent(state, [0, 0, 0, 0, 0, self.settings.harmonic_decay]) * per_bit
         # The bits that one more step from zero costs, if a latent's integers are Laplace-distributed.
         sizes = state.latents[:: len(state) // SAMPLED_ROWS + 1].round().abs().mean(0) + 1e-2

@@ -16,6 +16,7 @@ from eagles.training.state import Children, Draw, State
 
 GRADIENT_STATISTICS = slice(Statistic.VIEWS, Statistic.ABSOLUTE_GRADIENT + 1)
 REFERENCE_PIXELS = 1e8
+MOST_SUITED = 8  # times the budget that suits a scene: a size limit buys no more than that
 
 # A long-axis split, as in Improved-GS: the children's offset in standard deviations, and their
 # scale along that axis, their scale across it and their opacity, as shares of the parent's.
@@ -30,11 +31,13 @@ def highest(scores: Tensor, count: int) -> Tensor:  # [N] -> [N] bool
 
 def growth_for(recipe: Recipe, measures: Measures) -> "ThresholdControl | BudgetControl":
     limit = min(recipe.max_gaussians or MAX_GAUSSIANS, MAX_GAUSSIANS)
+    affordable = (recipe.max_mb or math.inf) * 1e6 / recipe.latents.typical_bytes
     growth = recipe.growth
     if isinstance(growth, ThresholdGrowth):
-        return ThresholdControl(growth, recipe.steps, limit)
+        return ThresholdControl(growth, recipe.steps, math.ceil(min(affordable, limit)))
     suited = growth.gaussians * min(math.sqrt(measures.pixels / REFERENCE_PIXELS), 2)
-    return BudgetControl(growth, recipe.steps, limit, budget=min(math.ceil(suited), limit))
+    budget = suited if recipe.max_mb is None else min(affordable, MOST_SUITED * suited)
+    return BudgetControl(growth, recipe.steps, limit, math.ceil(min(budget, limit)))
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Everything that can differ between presets. Times are shares of the run, so any length works."""
 
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
 import msgspec
 from msgspec import Meta
@@ -20,7 +20,7 @@ _PACKAGE = Path(__file__).parents[1]
 PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 
 
-class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     pass
 
 
@@ -62,12 +62,15 @@ class Rates(Settings, frozen=True):
 
 
 class FloatLatents(Settings, frozen=True, tag_field="kind", tag="floats"):
-    """No quantization: 236 bytes a Gaussian."""
+    """No quantization: the latents are the attributes."""
+
+    typical_bytes: ClassVar[float] = 236  # of one Gaussian in the file
 
 
 class PaperLatents(Settings, frozen=True, tag_field="kind", tag="paper"):
     """Rotation, opacity and higher harmonics are rounded from the first step. The rest stay floats."""
 
+    typical_bytes: ClassVar[float] = 40
     rotation_latents: Annotated[int, Meta(ge=4, le=16)] = 8
     rotation_spread: Positive = 0.01  # of the decoder's first weights
     harmonic_latents: Annotated[int, Meta(ge=1, le=45)] = 16
@@ -78,6 +81,7 @@ class PaperLatents(Settings, frozen=True, tag_field="kind", tag="paper"):
 class FullLatents(Settings, frozen=True, tag_field="kind", tag="full"):
     """Every attribute is rounded, late in the run, under a penalty on its bits."""
 
+    typical_bytes: ClassVar[float] = 8
     rounded_after: Annotated[float, Meta(ge=0, lt=1)]
     position_step: Positive  # pixels, at a typical distance
     log_scale_step: Positive

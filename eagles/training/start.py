@@ -11,6 +11,7 @@ from eagles.training.coding import coding_for
 from eagles.training.density import growth_for
 from eagles.training.measures import Measures
 from eagles.training.recipe import Recipe
+from eagles.training.size_limit import SizeLimit
 from eagles.training.state import Draw, State
 
 NEIGHBOURS = 3
@@ -18,6 +19,7 @@ SMALLEST_SQUARE = 1e-7  # scene units²
 
 
 def initial_state(scene: Scene, recipe: Recipe, seed: int, device: torch.device) -> State:
+    SizeLimit(coding_for(recipe), scene.staging()).check_room()
     measures = Measures.of(scene)
     shuffled = np.random.default_rng([seed, Draw.POINTS]).permutation(len(scene.points))
     chosen = torch.from_numpy(shuffled[: growth_for(recipe, measures).most_starting_points])

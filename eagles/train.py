@@ -1,0 +1,30 @@
+"""`eagles train`: fits a scene to photos."""
+
+import shlex
+from collections.abc import Sequence
+
+from eagles.cli import run_command
+from eagles.training.config import Options, plan
+
+
+def train(options: Options) -> None:
+    planned = plan(options)
+    from eagles.training.run import carry_out
+
+    run, metrics = carry_out(*planned, options.device, options.resume)
+    scores = "No photo was held out, so there are no scores"
+    if metrics["psnr"] is not None:
+        scores = f"PSNR {metrics['psnr']:.2f} dB, SSIM {metrics['ssim']:.3f} on held-out photos"
+    minutes, seconds = divmod(round(metrics["train_seconds"]), 60)
+    print(scores)
+    print(f"{run.scene_file}: {metrics['bytes'] / 1e6:.2f} MB, {metrics['gaussians']:,} Gaussians")
+    print(f"Trained in {minutes} min {seconds} s")
+    print(f"Next: eagles render --ckpt {shlex.quote(str(run.path))}")
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    run_command("train", Options, train, arguments)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,142 @@
+"""What a user asks of `eagles train`, and the config.toml that repeats it. Imports no torch."""
+
+import itertools
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+import tomli_w
+
+from eagles.errors import EaglesError
+from eagles.files import write_whole
+from eagles.run_folder import RUNS, RunFolder, read_toml
+from eagles.training.recipe import Recipe, Settings, checked, load_recipe
+
+
+@dataclass(frozen=True)
+class Options:
+    """Fits a scene of 3D Gaussians to photos, and writes it as a small .eagles file."""
+
+    data: Path | None = None
+    """A COLMAP folder, a transforms.json folder, a folder of photos or a video. Without it: a built-in demo."""
+    out: Path | None = None
+    """The run's folder. Without it: a new one under runs/."""
+    preset: str | None = None
+    """quick, default, best, paper, paper-small, paper-fast, 3dgs or a .toml file. The demo's default is quick."""
+    steps: int | None = None
+    """In place of the preset's. Its schedule is stretched to fit."""
+    max_mb: float | None = None
+    """The most that scene.eagles may take, in 10^6 bytes."""
+    max_gaussians: int | None = None
+    """The most Gaussians at any time."""
+    holdout: int | None = None
+    """Every Kth photo by name is kept out of training, for scoring. 8 unless given; 0 for none."""
+    max_width: int | None = None
+    """Wider photos are scaled down to this. 1600 unless given."""
+    seed: int | None = None
+    """0 unless given."""
+    device: Literal["cpu", "cuda"] | None = None
+    """Without it: the GPU if there is one."""
+    config: Path | None = None
+    """Another run's config.toml, to repeat. Other options override it."""
+    resume: bool = False
+    """Continue this run from its checkpoint, or start it if there is none."""
+
+
+class Config(Settings, frozen=True, kw_only=True):
+    data: str | None = None  # absolute; absent for the demo
+    preset: str
+    holdout: Annotated[int, msgspec.Meta(ge=0)] = 8
+    max_width: Annotated[int, msgspec.Meta(ge=1)] = 1600
+    seed: Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)] = 0
+    recipe: Recipe
+
+
+def plan(options: Options) -> tuple[RunFolder | None, Config]:
+    """The run's folder, unless it is to be a new one under runs/, and its config. Writes nothing."""
+    run = RunFolder(options.out.expanduser()) if options.out else None
+    if run is not None and options.resume and run.config_file.exists():
+        saved = read_config(run.config_file)
+        config = _requested(options, read_config(options.config) if options.config else saved)
+        if changed := _first_difference(_table(saved), _table(config)):
+            raise EaglesError(
+                f"{run.path} was started with {changed}; repeat its options, or give another --out"
+            )
+        return run, saved
+    config = _requested(options, read_config(options.config) if options.config else None)
+    if run is None and options.resume:
+        alike = [path for path in RUNS.glob("*/config.toml") if path.read_bytes() == _text(config)]
+        run = RunFolder(max(alike, key=lambda path: path.stat().st_mtime).parent) if alike else None
+    elif run is not None:
+        refuse_if_taken(run)
+    return run, config
+
+
+def refuse_if_taken(run: RunFolder) -> None:
+    if run.path.exists() and not run.path.is_dir():
+        raise EaglesError(f"{run.path} is a file; give a folder as --out")
+    if any(
+        file.exists() for file in (run.config_file, run.scene_file, run.checkpoint_file, run.metrics_file)
+    ):
+        way_out = "add --resume to continue it, or give" if run.config_file.exists() else "give"
+        raise EaglesError(f"{run.path} already holds a run; {way_out} another --out")
+
+
+def new_run(config: Config) -> RunFolder:
+    """Creates a folder named after the scene. Two runs started at once get two."""
+    name = re.sub(r"[^\w-]+", "-", Path(config.data or "demo").stem).strip("-") or "scene"
+    RUNS.mkdir(exist_ok=True)
+    for path in (RUNS / (f"{name}-{number}" if number > 1 else name) for number in itertools.count(1)):
+        try:
+            path.mkdir()
+        except FileExistsError:
+            continue
+        break
+    return RunFolder(path)
+
+
+def read_config(path: Path) -> Config:
+    return checked(read_toml(path), Config, str(path))
+
+
+def write_config(path: Path, config: Config) -> None:
+    write_whole(path, _text(config))
+
+
+def _requested(options: Options, base: Config | None) -> Config:
+    table = _table(base) if base else {"preset": "default" if options.data else "quick"}
+    # A saved recipe outlives its preset, which a later release may have improved.
+    if base is None or options.preset not in (None, base.preset):
+        table["preset"] = options.preset or table["preset"]
+        table["recipe"] = _table(load_recipe(table["preset"]))
+    data = str(options.data.expanduser().resolve()) if options.data else None
+    table |= _present(data=data, holdout=options.holdout, max_width=options.max_width, seed=options.seed)
+    table["recipe"] |= _present(
+        steps=options.steps, max_mb=options.max_mb, max_gaussians=options.max_gaussians
+    )
+    return checked(table, Config, "the options")
+
+
+def _present(**values: Any) -> dict[str, Any]:
+    """TOML has no null."""
+    return {name: _present(**v) if isinstance(v, dict) else v for name, v in values.items() if v is not None}
+
+
+def _table(settings: Settings) -> dict[str, Any]:
+    return _present(**msgspec.to_builtins(settings))
+
+
+def _text(config: Config) -> bytes:
+    return tomli_w.dumps(_table(config)).encode()
+
+
+def _first_difference(saved: dict[str, Any], asked: dict[str, Any]) -> str | None:
+    for name in {**saved, **asked}:
+        was, now = saved.get(name), asked.get(name)
+        if isinstance(was, dict) and isinstance(now, dict) and was != now:
+            return _first_difference(was, now)
+        if was != now:
+            return f"{'no ' + name if was is None else f'{name} {was}'}, not {now}"
+    return None

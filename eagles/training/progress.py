@@ -1,0 +1,83 @@
+"""Showing how training goes: a bar in the terminal, and TensorBoard."""
+
+import logging
+import sys
+from pathlib import Path
+from typing import Any
+
+import torch
+from numba.core.event import TimingListener
+from torch.utils.tensorboard import SummaryWriter
+from tqdm import tqdm
+
+from eagles.evaluation.scores import draw
+from eagles.maths.metrics import psnr
+from eagles.model.scene import Scene
+from eagles.training.recipe import Recipe
+from eagles.training.state import State
+from eagles.training.targets import resolution_at
+
+log = logging.getLogger(__name__)
+
+SCALARS, PICTURES = 200, 8  # logged in a run
+PICTURE_WIDTH = 800
+FIXED_WORK = 0.25  # of a step, whatever its size, in full pictures
+
+
+class CompileClock(TimingListener):
+    """Says when numba compiles, and times it so that it is not counted as training."""
+
+    announced = False
+
+    def on_start(self, event: Any) -> None:
+        if not self.announced:
+            log.info("Compiling the CPU kernels, which is done once and takes under a minute")
+            self.announced = True
+        super().on_start(event)
+
+    @property
+    def seconds(self) -> float:
+        return self.duration if self.done else 0.0
+
+
+class Progress:
+    def __init__(self, logs: Path, scene: Scene, recipe: Recipe, first_step: int) -> None:
+        self._recipe = recipe
+        self._view = (scene.held_out_views or scene.training_views)[0]
+        self._board = SummaryWriter(str(logs), purge_step=first_step)
+        # Small pictures are quick, so the time left is reckoned in pixels and not in steps.
+        self._bar = tqdm(
+            total=sum(map(self._work, range(1, recipe.steps + 1))) + 1e-6,
+            initial=sum(map(self._work, range(1, first_step))),
+            bar_format="{percentage:3.0f}%|{bar}| {remaining} left{postfix}",
+            mininterval=0.5 if sys.stderr.isatty() else 20,
+            smoothing=0.05,
+        )
+
+    def show(self, state: State) -> None:
+        steps = self._recipe.steps
+        if state.step % (steps // SCALARS + 1) == 0 or state.step == steps:
+            loss = float(state.recent_loss)
+            self._bar.set_postfix_str(
+                f"step {state.step}/{steps}, loss {loss:.4f}, {len(state):,} Gaussians", False
+            )
+            resolution = resolution_at(self._recipe.ramp, state.step / steps)
+            for name, value in {"loss": loss, "gaussians": len(state), "resolution": resolution}.items():
+                self._board.add_scalar(f"training/{name}", value, state.step)
+        if state.step % (steps // PICTURES + 1) == 0 or state.step == steps:
+            self._show_picture(state)
+        self._bar.update(self._work(state.step))
+
+    def close(self) -> None:
+        self._bar.close()
+        self._board.close()
+
+    def _work(self, step: int) -> float:
+        return FIXED_WORK + resolution_at(self._recipe.ramp, step / self._recipe.steps) ** 2
+
+    def _show_picture(self, state: State) -> None:
+        image, photo = draw(state.gaussians(), self._view.camera).cpu(), self._view.load_photo().over()
+        self._board.add_scalar("first view/psnr", float(psnr(image, photo)), state.step)
+        pair = torch.cat([photo, image], dim=1).permute(2, 0, 1)
+        pair = torch.nn.functional.avg_pool2d(pair, min(-(-image.shape[1] // PICTURE_WIDTH), len(image)))
+        self._board.add_image("first view/photo and render", pair, state.step)
