@@ -8,7 +8,8 @@ COMMANDS = {
     "train": ("eagles.train", "fit a scene to photos, or to the built-in demo"),
     "render": ("eagles.render", "draw a scene's held-out views"),
     "eval": ("eagles.eval", "score runs and print a table"),
-    "export": ("eagles.export", "write a scene in another splat format"),
+    "export": ("eagles.export", "write a scene in another splat format, or as a web page"),
+    "view": ("eagles.view", "open a scene in the browser"),
     "patterns": ("eagles.patterns.__main__", "paint a picture or a video from random Fourier features"),
 }
 

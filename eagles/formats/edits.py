@@ -9,6 +9,7 @@ from scipy.special import sph_harm_y
 from torch import Tensor
 
 from eagles.errors import EaglesError
+from eagles.maths.geometry import quaternion_product
 from eagles.model.gaussians import Gaussians, Splats, attribute_count
 
 Box = tuple[float, float, float, float, float, float]  # the low corner, then the high one
@@ -33,12 +34,11 @@ def with_degree(gaussians: Gaussians, degree: int) -> Gaussians:
 def turned(splats: Splats, turn: Rotation) -> Splats:
     """The scene and its cameras, turned about the origin. Every camera sees what it saw."""
     gaussians, matrix = splats.gaussians, torch.from_numpy(turn.as_matrix()).float()
-    w, x, y, z = turn.as_quat(scalar_first=True)
-    left_product = torch.tensor([[w, -x, -y, -z], [x, w, -z, y], [y, z, w, -x], [z, -y, x, w]]).float()
+    quaternion = torch.from_numpy(turn.as_quat(scalar_first=True)).float()
     gaussians = Gaussians.from_parts(
         gaussians.positions @ matrix.T,
         gaussians.log_scales,
-        gaussians.rotations @ left_product.T,
+        quaternion_product(quaternion[None], gaussians.rotations),
         gaussians.opacity_logits,
         _harmonics_turn(turn, gaussians.degree) @ gaussians.harmonics,
         gaussians.antialiased,

@@ -1,0 +1,67 @@
+"""`eagles eval`"""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from tyro.conf import Positional
+
+from eagles.cli import run_command
+from eagles.errors import EaglesError
+from eagles.evaluation.runs import Evaluator, find_runs
+from eagles.evaluation.tables import Format, caption, format_table
+
+log = logging.getLogger("eagles.eval")
+
+
+@dataclass(frozen=True)
+class Options:
+    """Scores runs on their held-out photos: a row a run, and their mean."""
+
+    runs: Positional[tuple[Path, ...]] = ()
+    """Run folders, folders of them, or splat files (with --data). By default, every run under runs/."""
+    format: Format = "table"
+    """How the table is written."""
+    report: Path | None = None
+    """Also write this .html file, with the table, a size-quality plot and the worst views."""
+    data: Path | None = None
+    """The photos, if they have moved or a splat file is being scored."""
+    holdout: int | None = None
+    """For splat files: every Kth photo was held out (8 by default)."""
+    lpips: bool = True
+    """Compute LPIPS, which takes seconds a photo on a CPU."""
+    vgg: Path | None = None
+    """A folder holding model.safetensors from timm/vgg16.tv_in1k, instead of downloading it."""
+    device: Literal["cpu", "cuda"] | None = None
+    """Where to draw. By default, the GPU if there is one."""
+    again: bool = False
+    """Measure anew, ignoring the scores that were kept."""
+
+
+def evaluate(options: Options) -> None:
+    if options.report and options.report.suffix.lower() not in (".html", ".htm"):
+        raise EaglesError(f"the report is a web page, so {options.report} must end in .html")
+    evaluator = Evaluator(
+        options.data, options.holdout, options.lpips, options.vgg, options.device, options.again
+    )
+    rows = evaluator.rows(find_runs(options.runs))
+    print(format_table(rows, options.format), flush=True)
+    if options.format == "table":
+        log.info(caption(rows))
+    if options.report:
+        from eagles.evaluation.report import write_report
+
+        write_report(options.report, rows, options.holdout, options.device)
+        log.info(f"Wrote {options.report}")
+    if failed := [row.name for row in rows if row.problem and row.path in options.runs]:
+        raise EaglesError(f"{', '.join(failed)} could not be scored")
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    run_command("eval", Options, evaluate, arguments)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,82 @@
+"""A scene's scores, and keeping them in its run's metrics.json. Imports no torch."""
+
+import hashlib
+import logging
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from eagles.errors import EaglesError
+from eagles.run_folder import RunFolder
+
+log = logging.getLogger(__name__)
+
+SCORES = ("psnr", "ssim", "lpips")
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """What drawing one scene file showed."""
+
+    sha256: str  # of that file
+    data: str | None  # the photos, if they were not the run's own
+    device: str
+    gaussians: int
+    fps: float
+    views: dict[str, dict[str, float]] = field(default_factory=dict)  # scores by photo name
+
+    def mean(self, score: str) -> float | None:
+        values = [scores[score] for scores in self.views.values() if score in scores]
+        return fmean(values) if values and len(values) == len(self.views) else None
+
+    @property
+    def lacks_lpips(self) -> bool:
+        return bool(self.views) and self.mean("lpips") is None
+
+
+def run_of(path: Path) -> RunFolder | None:
+    """The run that this folder or scene file belongs to."""
+    run = RunFolder(path if path.is_dir() else path.parent)
+    return run if path in (run.path, run.scene_file) and run.config_file.is_file() else None
+
+
+def digest(file: Path) -> str:
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()
+
+
+def readable_metrics(run: RunFolder | None) -> dict[str, Any]:
+    """Empty if they are missing or damaged: all but the training time can be measured again."""
+    try:
+        metrics = run.read_metrics() if run else {}
+    except (EaglesError, FileNotFoundError):
+        return {}
+    return metrics if isinstance(metrics, dict) else {}
+
+
+def number(metrics: dict[str, Any], name: str) -> float | None:
+    value = metrics.get(name)
+    return value if isinstance(value, int | float) else None
+
+
+def kept_measurement(metrics: dict[str, Any]) -> Measurement | None:
+    try:
+        kept = Measurement(**metrics["evaluation"])
+        values = [kept.fps, kept.gaussians, *(x for scores in kept.views.values() for x in scores.values())]
+    except (KeyError, TypeError, AttributeError):
+        return None
+    return kept if all(isinstance(value, int | float) for value in values) else None
+
+
+def keep(run: RunFolder, measurement: Measurement) -> None:
+    metrics = readable_metrics(run)
+    if not metrics:  # training has yet to write them, or they are damaged and theirs to repair
+        log.warning(f"{run.metrics_file} is missing or damaged, so the scores are not kept")
+        return
+    metrics |= {score: measurement.mean(score) for score in SCORES}
+    metrics |= {"bytes": run.scene_file.stat().st_size, "gaussians": measurement.gaussians}
+    try:
+        run.write_metrics(metrics | {"fps": measurement.fps, "evaluation": vars(measurement)})
+    except OSError as error:
+        log.warning(f"The scores of {run.path} are not kept, as it cannot be written to ({error.strerror})")

@@ -1,0 +1,45 @@
+"""`eagles view`"""
+
+import threading
+import webbrowser
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from eagles.cli import run_command
+
+
+@dataclass(frozen=True)
+class Options:
+    """Opens a scene in the browser."""
+
+    ckpt: Path
+    """A run folder, a .eagles file or another splat file."""
+    data: Path | None = None
+    """A scene whose cameras give the first view, for a file that has none."""
+    host: str = "127.0.0.1"
+    """The address to listen on. Any other shows the scene to whoever can reach it."""
+    port: int = 0
+    """By default, any free one."""
+    browser: bool = True
+    """Open the browser, besides printing the address."""
+
+
+def view(options: Options) -> None:
+    from eagles.viewer.server import make_server
+    from eagles.viewer.sharing import make_page
+
+    with make_server(make_page(options.ckpt, options.data), options.host, options.port) as server:
+        url = f"http://{options.host}:{server.server_port}/"
+        print(f"Showing {options.ckpt} at {url} until you press Ctrl-C", flush=True)
+        if options.browser:
+            threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
+        server.serve_forever()
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    run_command("view", Options, view, arguments)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Showing a scene: pictures, fly-throughs, exports and the web page."""

@@ -1,0 +1,228 @@
+// Decodes version 1 of the .eagles file, as docs/format.md specifies it. Needs nothing but the language.
+
+const MAX_GAUSSIANS = 20_000_000;
+const TOP = 32752 * 256;
+const LOWEST_STATE = 1 << 23;
+const WINDOW = 32; // rows that neighbours are sought among
+const FRESH_MODEL = Int32Array.from({ length: 16 }, (_, k) => (k * TOP) / 16); // `seen`, then c[1] to c[15]
+const DIGITS = [1, 2, 4, 7];
+const BASES = [12, 28, 284, 65820];
+
+const bits = (value) => 32 - Math.clz32(value);
+const lim = (value) => Math.max(-2047, Math.min(2047, value));
+
+function check(isSound) {
+  if (!isSound) throw new Error("The scene is damaged or cut short. Get a new copy of the page.");
+}
+
+function crc32(bytes) {
+  const table = Int32Array.from({ length: 256 }, (_, entry) => {
+    for (let bit = 0; bit < 8; bit++) entry = (entry >>> 1) ^ (entry & 1 ? 0xedb88320 : 0);
+    return entry;
+  });
+  let crc = -1;
+  for (let i = 0; i < bytes.length; i++) crc = table[(crc ^ bytes[i]) & 255] ^ (crc >>> 8);
+  return ~crc >>> 0;
+}
+
+function newModels(count) {
+  const models = new Int32Array(16 * count);
+  for (let model = 0; model < count; model++) models.set(FRESH_MODEL, 16 * model);
+  return models;
+}
+
+const newNumberModels = (contexts) => newModels(5 * contexts + 1);
+
+class Stream {
+  constructor(bytes) {
+    this.bytes = bytes;
+    this.state = (bytes[0] << 24) | (bytes[1] << 16) | (bytes[2] << 8) | bytes[3];
+    this.next = 4;
+  }
+
+  symbol(models, model) {
+    const at = model << 4;
+    const seen = models[at];
+    const rate = bits(seen + 2);
+    const slot = this.state & 32767;
+    let [k, start, end] = [1, 0, 32768];
+    for (; k < 16; k++) {
+      const c = models[at + k];
+      if ((c >> 8) + k > slot) {
+        end = (c >> 8) + k;
+        break;
+      }
+      start = (c >> 8) + k;
+      models[at + k] = c + (-c >> rate);
+    }
+    for (let above = at + k; above < at + 16; above++) models[above] += (TOP - models[above]) >> rate;
+    if (seen < 254) models[at] = seen + 1;
+    let state = (Math.imul(end - start, this.state >> 15) + slot - start) | 0;
+    if (state < LOWEST_STATE) state = (state << 8) | this.bytes[this.next++];
+    if (state < LOWEST_STATE) state = (state << 8) | this.bytes[this.next++];
+    this.state = state;
+    return k - 1;
+  }
+
+  number(models, context) {
+    const token = this.symbol(models, 5 * context);
+    if (token < 12) return token;
+    let digits = this.symbol(models, 5 * context + token - 11);
+    for (let i = 1; i < DIGITS[token - 12]; i++) digits = 16 * digits + this.symbol(models, (models.length >> 4) - 1);
+    return BASES[token - 12] + digits;
+  }
+}
+
+// Each row's cell, as [N, 3].
+function readOctree(stream, count, depth) {
+  let [nodes, children] = [new Int32Array(4 * count), new Int32Array(4 * count)]; // x, y, z, siblings
+  let length = 1;
+  nodes[3] = 1;
+  for (let level = 0; level < depth; level++) {
+    const models = newModels(68);
+    let born = 0;
+    for (let at = 0; at < 4 * length; at += 4) {
+      const first = 17 * (Math.min(nodes[at + 3], 4) - 1);
+      const low = stream.symbol(models, first);
+      const occupancy = low + 16 * stream.symbol(models, first + 1 + low);
+      let siblings = 0;
+      for (let rest = occupancy; rest; rest &= rest - 1) siblings++;
+      check(siblings > 0 && born + siblings <= count);
+      for (let rest = occupancy; rest; rest &= rest - 1, born++) {
+        const bit = bits(rest & -rest) - 1;
+        for (let axis = 0; axis < 3; axis++) children[4 * born + axis] = 2 * nodes[at + axis] + ((bit >> axis) & 1);
+        children[4 * born + 3] = siblings;
+      }
+    }
+    [nodes, children, length] = [children, nodes, born];
+  }
+  const cells = new Int32Array(3 * count);
+  const models = newNumberModels(4);
+  let row = 0;
+  for (let at = 0; at < 4 * length; at += 4) {
+    const end = row + 1 + stream.number(models, Math.min(nodes[at + 3], 4) - 1);
+    check(end <= count);
+    for (; row < end; row++) for (let axis = 0; axis < 3; axis++) cells[3 * row + axis] = nodes[at + axis];
+  }
+  check(row === count);
+  return cells;
+}
+
+// Fills `nearest` with 64 x distance + back, for the row's three neighbours in order.
+function findNeighbours(cells, row, nearest) {
+  const [x, y, z] = [cells[3 * row], cells[3 * row + 1], cells[3 * row + 2]];
+  let [first, second, third] = [0x3fffffff, 0x3fffffff, 0x3fffffff];
+  for (let back = 1; back <= WINDOW; back++) {
+    const at = 3 * Math.max(row - back, 0);
+    const key = ((Math.abs(cells[at] - x) + Math.abs(cells[at + 1] - y) + Math.abs(cells[at + 2] - z)) << 6) | back;
+    third = Math.min(third, Math.max(second, key));
+    second = Math.min(second, Math.max(first, key));
+    first = Math.min(first, key);
+  }
+  [nearest[0], nearest[1], nearest[2]] = [first, second, third];
+}
+
+// The predicted columns, as [N, P].
+function readColumns(stream, count, cells, weights) {
+  const width = weights.length / 32;
+  const values = new Int32Array((WINDOW + count) * width); // the rows before the first hold zeros
+  const models = newNumberModels(54 * width);
+  const [f, nearest] = [new Int32Array(16), new Int32Array(3)];
+  for (let row = 0; row < count; row++) {
+    findNeighbours(cells, row, nearest);
+    f.fill(0);
+    f[0] = 8;
+    f[1] = bits(nearest[2] >> 6);
+    for (let j = 0, at = (WINDOW + row) * width; j < width; j++, at++) {
+      const a = (f[2] = lim(values[at - (nearest[0] & 63) * width]));
+      const b = (f[3] = lim(values[at - (nearest[1] & 63) * width]));
+      const c = (f[4] = lim(values[at - (nearest[2] & 63) * width]));
+      f[5] = lim(Math.max(a, b, c) - Math.min(a, b, c));
+      f[6] = lim(Math.abs(a) + Math.abs(b) + Math.abs(c));
+      let [mean, spread] = [0, 0];
+      for (let i = 0; i < 16; i++) {
+        mean = (mean + Math.imul(f[i], weights[32 * j + i])) | 0;
+        spread = (spread + Math.imul(f[i], weights[32 * j + 16 + i])) | 0;
+      }
+      const guess = (mean + 512) >> 10;
+      const offset = mean - (guess << 10);
+      const t = Math.max(16, Math.min(8191, spread));
+      const n = stream.number(models, 3 * (18 * j + bits(t * t) - 9) + ((5 * Math.abs(offset)) >> 10));
+      const step = ((n + 1) >> 1) * (2 * (n & 1) - 1);
+      const v = lim((values[at] = guess + Math.imul(step, (offset >> 31) | 1)));
+      f[9] = f[8];
+      f[8] = f[7];
+      f[7] = lim(3 * v - a - b - c);
+      f[10] = lim(Math.abs(f[7]) + Math.abs(f[8]));
+      f[11] = lim(((7 * f[11]) >> 3) + 8 * Math.abs(v));
+      if (j < 4) f[12 + j] = v;
+    }
+  }
+  return values.subarray(WINDOW * width);
+}
+
+function readHeader(bytes) {
+  let at = 0;
+  function take(Type, length = 1) {
+    const end = at + length * Type.BYTES_PER_ELEMENT;
+    check(length >= 0 && end <= bytes.length);
+    return new Type(new Uint8Array(bytes.subarray(at, (at = end))).buffer);
+  }
+  check(String.fromCharCode(...take(Uint8Array, 6)) === "EAGLES" && take(Uint16Array)[0] === 1);
+  check(take(Uint32Array)[0] === crc32(bytes.subarray(at)));
+  const [count] = take(Uint32Array);
+  const [antialiased, depth] = take(Uint8Array, 2);
+  check(count <= Math.min(MAX_GAUSSIANS, bytes.length) && depth <= 21);
+  const corner = take(Int32Array, 3);
+  const [streamLength] = take(Uint32Array);
+  take(Float64Array, 3); // the origin
+  for (let [cameras] = take(Uint16Array); cameras > 0; cameras--) take(Uint8Array, take(Uint16Array)[0] + 88);
+  const [latentCount, attributeCount] = take(Uint8Array, 2);
+  const [centre, [radius], bias] = [take(Float64Array, 3), take(Float64Array), take(Float32Array, attributeCount)];
+  const latents = Array.from({ length: latentCount }, () => {
+    const [rounded, first, end] = take(Uint8Array, 3);
+    return { rounded, first, weights: take(Float32Array, end - first) };
+  });
+  const grid = latentCount >= 3 && latents.slice(0, 3).every((latent) => latent.rounded) ? 3 : 0;
+  const floatCount = latents.filter((latent) => !latent.rounded).length;
+  const predictors = take(Int16Array, 32 * (latentCount - floatCount - grid));
+  const floats = take(Float32Array, count * floatCount);
+  const stream = new Stream(take(Uint8Array, streamLength));
+  return { count, antialiased, depth, corner, centre, radius, bias, latents, grid, predictors, floats, stream };
+}
+
+// `latents(row)` and `attributes(row)` each return an array that their next call overwrites.
+export function decodeEagles(bytes) {
+  const { count, antialiased, depth, corner, centre, radius, bias, latents, grid, predictors, floats, stream } =
+    readHeader(bytes);
+  const cells = grid && count ? readOctree(stream, count, depth) : new Int32Array(3 * count);
+  const values = readColumns(stream, count, cells, predictors);
+  check(stream.state === LOWEST_STATE && stream.next === stream.bytes.length);
+
+  const [z, a] = [new Float64Array(latents.length), new Float64Array(bias.length)];
+  function latentsOf(row) {
+    let value = row * (values.length / count);
+    let float = row * (floats.length / count);
+    for (let d = 0; d < z.length; d++) {
+      z[d] = d < grid ? cells[3 * row + d] + corner[d] : latents[d].rounded ? values[value++] : floats[float++];
+    }
+    return z;
+  }
+  function attributesOf(row) {
+    latentsOf(row);
+    for (let i = 0; i < a.length; i++) a[i] = bias[i];
+    for (let d = 0; d < z.length; d++) {
+      if (z[d] === 0) continue;
+      const { first, weights } = latents[d];
+      for (let i = 0; i < weights.length; i++) a[first + i] += z[d] * weights[i];
+    }
+    if (radius) {
+      const length = Math.max(Math.sqrt(a[0] ** 2 + a[1] ** 2 + a[2] ** 2), 1);
+      const stretch = radius / (length * Math.max(2 - length, 1 / 1024));
+      for (let axis = 0; axis < 3; axis++) a[axis] = centre[axis] + a[axis] * stretch;
+    }
+    return a;
+  }
+  const degree = Math.sqrt((bias.length - 11) / 3) - 1;
+  return { count, degree, antialiased: Boolean(antialiased), latents: latentsOf, attributes: attributesOf };
+}

@@ -1,0 +1,51 @@
+"""One HTML file that holds a `.eagles` file and shows it."""
+
+import base64
+import json
+import math
+from collections.abc import Sequence
+from importlib.resources import files
+from typing import Any
+
+import numpy as np
+from jinja2 import Environment, PackageLoader
+
+from eagles.evaluation.tables import printable
+from eagles.model.camera import Camera
+from eagles.model.gaussians import Gaussians
+from eagles.raster.contract import NEAR_PLANE
+from eagles.viewer.framing import faces_a_subject, subject, subject_distances, up_direction
+
+MAX_ROLL = math.radians(5)  # a first view that leans more is levelled
+
+
+def page_of(content: bytes, title: str, gaussians: Gaussians, cameras: Sequence[Camera]) -> bytes:
+    """`content` is the `.eagles` file. The page opens at the first camera."""
+    template = Environment(loader=PackageLoader(__package__, "."), autoescape=True).get_template("page.html")
+    return template.render(
+        title=printable(title),
+        libraries=json.loads((files(__package__) / "libraries.json").read_bytes()),
+        view=_first_view(gaussians, cameras),
+        scene=base64.b64encode(content).decode(),
+    ).encode()
+
+
+def _first_view(gaussians: Gaussians, cameras: Sequence[Camera]) -> dict[str, Any]:
+    camera, up = cameras[0], up_direction(cameras)
+    position = camera.position.double().numpy()
+    right, down, forward = camera.camera_from_world[:3, :3].double().numpy()
+    distance = float(subject_distances(gaussians, [camera])[0])
+    if faces_a_subject(gaussians, cameras):
+        distance = max(float((subject(gaussians, cameras) - position) @ forward), distance / 4)
+    roll = math.atan2(right @ up, -down @ up)
+    return {
+        "position": position.tolist(),
+        "target": (position + distance * forward).tolist(),
+        "up": up.tolist(),
+        "roll": roll if abs(roll) <= MAX_ROLL else 0,
+        "near": min(NEAR_PLANE, distance / 100),
+        "focal": np.asarray(camera.focal).tolist(),
+        "principalPoint": np.asarray(camera.principal_point).tolist(),
+        "width": camera.width,
+        "height": camera.height,
+    }

@@ -1,0 +1,131 @@
+"""Writing a scene's views as pictures, or a flight through it as a video."""
+
+import zlib
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import Literal
+
+import numpy as np
+import torch
+from PIL import Image, UnidentifiedImageError
+from PIL.PngImagePlugin import PngInfo
+from tqdm import tqdm
+
+from eagles.errors import EaglesError
+from eagles.evaluation.pictures import coloured_depth, comparison, depth_range, to_pixels
+from eagles.evaluation.scores import draw
+from eagles.files import replacing
+from eagles.model.camera import Camera
+from eagles.model.gaussians import Gaussians
+from eagles.model.scene import View
+from eagles.raster import rasterize
+from eagles.viewer.framing import along, faces_a_subject, orbit
+
+SOFTWARE = "eagles"  # in each PNG, to tell our pictures from photos of the same name
+MAX_SIDE = 8192
+
+
+@dataclass(frozen=True, eq=False)
+class Shoot:
+    """The Gaussians, and what to draw besides their colours."""
+
+    gaussians: Gaussians
+    depth: bool = False
+    photos: Mapping[str, View] = field(default_factory=dict)  # by name, to compare with
+    parts: Sequence[Gaussians] = ()  # to draw beside the whole
+
+
+@torch.no_grad()
+def write_views(shoot: Shoot, cameras: Mapping[str, Camera], folder: Path) -> None:
+    """A PNG a camera, with the extras under `depth`, `compare` and `pruning`."""
+    files = _picture_names(cameras)
+    for file in files.values():
+        for subfolder in ("", "depth", "compare", "pruning"):
+            _check_replaceable(folder / subfolder / file)
+    for name, camera in tqdm(cameras.items(), unit="view", leave=False, disable=None):
+        file = files[name]
+        frame = rasterize(shoot.gaussians, camera, with_depth=shoot.depth)
+        _save(folder / file, pixels := to_pixels(frame.image))
+        if frame.depth is not None:
+            _save(
+                folder / "depth" / file, coloured_depth(frame.depth, frame.alpha, *depth_range(frame.depth))
+            )
+            with replacing(folder / "depth" / file.with_suffix(".npy")) as scratch:
+                np.save(scratch, frame.depth.cpu().numpy())
+        if name in shoot.photos:
+            view = shoot.photos[name]
+            is_same_size = (view.camera.width, view.camera.height) == (camera.width, camera.height)
+            image = frame.image if is_same_size else draw(shoot.gaussians, view.camera)
+            _save(folder / "compare" / file, comparison(image, view.load_photo()))
+        if shoot.parts:
+            _save(folder / "pruning" / file, np.hstack([pixels, *_parts(shoot, camera)]))
+
+
+def flight(
+    gaussians: Gaussians, cameras: Sequence[Camera], path: Literal["orbit", "capture"] | None, count: int
+) -> list[Camera]:
+    if len(cameras) == 1 or path == "orbit" or (path is None and faces_a_subject(gaussians, cameras)):
+        return orbit(gaussians, cameras, count)
+    return along(cameras, count)
+
+
+@torch.no_grad()
+def video_frames(shoot: Shoot, cameras: Sequence[Camera]) -> Iterator[np.ndarray]:
+    """The extras go beside the picture. Depth keeps the first frame's colours, so as not to flicker."""
+    near_and_far = None
+    for camera in tqdm(cameras, unit="frame", leave=False, disable=None):
+        frame = rasterize(shoot.gaussians, camera, with_depth=shoot.depth)
+        panels = [to_pixels(frame.image), *_parts(shoot, camera)]
+        if frame.depth is not None:
+            near_and_far = near_and_far or depth_range(frame.depth)
+            panels.append(coloured_depth(frame.depth, frame.alpha, *near_and_far))
+        yield np.hstack(panels)
+
+
+def at_width(camera: Camera, width: int | None) -> Camera:
+    if width is None:
+        return camera
+    height = max(1, round(camera.height * width / camera.width))
+    if width < 1 or max(width, height) > MAX_SIDE:
+        raise EaglesError(f"a picture's sides must be 1 to {MAX_SIDE} pixels; choose another --width")
+    return camera.resized(width, height)
+
+
+def _parts(shoot: Shoot, camera: Camera) -> list[np.ndarray]:
+    return [to_pixels(draw(part, camera)) for part in shoot.parts]
+
+
+def _picture_names(names: Iterable[str]) -> dict[str, Path]:
+    """`a/b.jpg` gives `a/b.png`, or `a/b.jpg.png` if another photo would too."""
+    paths = {}
+    for name in names:
+        parts = PureWindowsPath(name).parts
+        if not parts or PureWindowsPath(name).anchor or ".." in parts or "\0" in name:
+            raise EaglesError(
+                f"the scene names a photo {name!r}, which is no path in a folder; get a new copy"
+            )
+        paths[name] = PurePosixPath(*parts)
+    uses = Counter(str(path.with_suffix("")).casefold() for path in paths.values())
+    stems = {name: path.with_suffix("") for name, path in paths.items()}
+    return {
+        name: Path(f"{stem if uses[str(stem).casefold()] == 1 else paths[name]}.png")
+        for name, stem in stems.items()
+    }
+
+
+def _check_replaceable(path: Path) -> None:
+    try:
+        with Image.open(path) as picture:
+            if picture.info.get("Software") != SOFTWARE:
+                raise EaglesError(f"{path} is not a render and would be replaced; choose another --out")
+    except (FileNotFoundError, UnidentifiedImageError):
+        pass
+
+
+def _save(path: Path, pixels: np.ndarray) -> None:
+    tags = PngInfo()
+    tags.add_text("Software", SOFTWARE)
+    with replacing(path) as scratch:
+        Image.fromarray(pixels).save(scratch, pnginfo=tags, compress_type=zlib.Z_RLE)
