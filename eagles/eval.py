@@ -29,7 +29,7 @@ class Options:
     data: Path | None = None
     """The photos, if they have moved or a splat file is being scored."""
     holdout: int | None = None
-    """For splat files: every Kth photo was held out (8 by default)."""
+    """For splat files: every Kth photo was held out. By default, those that the file names, or every 8th."""
     lpips: bool = True
     """Compute LPIPS, which takes seconds a photo on a CPU."""
     vgg: Path | None = None

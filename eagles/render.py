@@ -23,7 +23,7 @@ class Options:
     data: Path | None = None
     """A scene whose held-out cameras to use. A file with no cameras is otherwise seen from a ring."""
     holdout: int | None = None
-    """With --data, for files: draw every Kth photo's view (8 by default), or with 0 every view."""
+    """With --data, for files: draw every Kth photo's view, or with 0 every view."""
     width: int | None = None
     """In pixels. By default, the photos' width."""
     depth: bool = False

@@ -41,6 +41,10 @@ def run_of(path: Path) -> RunFolder | None:
     return run if path in (run.path, run.scene_file) and run.config_file.is_file() else None
 
 
+def photos_of(run: RunFolder) -> Path:
+    return Path(str(run.read_config().get("data", run.workspace)))
+
+
 def digest(file: Path) -> str:
     with file.open("rb") as content:
         return hashlib.file_digest(content, "sha256").hexdigest()

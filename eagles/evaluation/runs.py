@@ -16,6 +16,7 @@ from eagles.evaluation.record import (
     keep,
     kept_measurement,
     number,
+    photos_of,
     readable_metrics,
     run_of,
 )
@@ -91,14 +92,14 @@ class Evaluator:
         # Until `eval` has seen a run, only the size ties training's figures to the file.
         is_described = kept.sha256 == sha256 if kept else metrics.get("bytes") == size
         known = metrics if is_described else {}
-        if self.again or not is_described or (kept and self.data and kept.data != str(self.data.resolve())):
+        if self.again or not is_described or (kept and self._are_other_photos(run, kept.data)):
             kept = None
 
         measurement = kept
         if measurement is None or not self._is_enough(measurement):
             measurement = self._measure(path, sha256, kept, has_scores=number(known, "psnr") is not None)
-        if measurement.views or not number(known, "psnr"):
-            if run and measurement is not kept:
+        if measurement.views or number(known, "psnr") is None:
+            if run and measurement is not kept and not self._are_other_photos(run, measurement.data):
                 keep(run, measurement)
             known = {score: measurement.mean(score) for score in SCORES}
         if number(known, "psnr") is None:
@@ -107,6 +108,13 @@ class Evaluator:
         figures |= {"mb": size / 1e6, "gaussians": measurement.gaussians, "fps": measurement.fps}
         figures["train_seconds"] = number(metrics, "train_seconds")
         return Row(name, path, figures, measurement)
+
+    def _are_other_photos(self, run: RunFolder | None, last_used: str | None) -> bool:
+        """`data` stands for a run's own photos only once those are gone."""
+        if run is None or self.data is None:
+            return False
+        own = photos_of(run)
+        return str(self.data.resolve()) != (str(own.resolve()) if own.exists() else last_used)
 
     def _is_enough(self, kept: Measurement) -> bool:
         return self.device in (None, kept.device) and not (kept.lacks_lpips and self._vgg_file)
@@ -129,7 +137,7 @@ class Evaluator:
             except EaglesError as error:
                 if self.data or self.holdout is not None or self.again or not has_scores:
                     raise
-                log.warning(f"Showing earlier scores, with no LPIPS: {error}")
+                log.warning(f"Showing the scores from before: {error}")
             else:
                 scores = score_each(gaussians, views, self._network if views else None, path.name)
                 cameras = [view.camera for view in views] or cameras

@@ -26,6 +26,14 @@ async function loadLibraries() {
   }
 }
 
+// Three magnitudes of a byte, three signs and a shared exponent. Spark's own packer is several times slower.
+function packRgb(r, g, b) {
+  const exponent = 32 - Math.clz32(Math.min(Math.max(Math.abs(r), Math.abs(g), Math.abs(b)), 1e4) * 32768);
+  const gain = (255 * 32768) / (1 << exponent);
+  const byte = (value) => Math.min(Math.abs(value) * gain + 0.5, 255) | 0;
+  return byte(r) | (byte(g) << 8) | (byte(b) << 16) | ((r < 0) << 24) | ((g < 0) << 25) | ((b < 0) << 26) | (exponent << 27);
+}
+
 // Spark's "extended" splats keep float32 positions and unclamped colours, which its default ones do not.
 function toSpark({ ExtSplats, utils }, decoded) {
   const texture = () => new Uint32Array(4 * utils.getTextureSize(decoded.count).maxSplats);
@@ -43,7 +51,7 @@ function toSpark({ ExtSplats, utils }, decoded) {
       0.5 + BAND_0 * a[11], 0.5 + BAND_0 * a[12], 0.5 + BAND_0 * a[13],
     );
     for (let k = 0, at = 14; k < higher; k++, at += 3) {
-      harmonics[k >> 2][4 * row + (k & 3)] = utils.encodeExtRgb(a[at], a[at + 1], a[at + 2]);
+      harmonics[k >> 2][4 * row + (k & 3)] = packRgb(a[at], a[at + 1], a[at + 2]);
     }
   }
   const extra = Object.fromEntries(harmonics.map((words, index) => [HARMONIC_TEXTURES[index], words]));

@@ -2,7 +2,10 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
+from tests.evaluation.runs import run, trained
 from tests.evaluation.test_lpips import vgg_features
+
+__all__ = ["run", "trained"]
 
 
 @pytest.fixture(scope="session")

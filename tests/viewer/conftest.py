@@ -1,0 +1,3 @@
+from tests.evaluation.runs import run, trained
+
+__all__ = ["run", "trained"]

@@ -1,0 +1,81 @@
+import base64
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from scipy.spatial.transform import Rotation
+
+from eagles import codec
+from eagles.export import main
+from eagles.formats import export_splats, load_splats
+from eagles.formats.edits import turned
+from eagles.maths.metrics import psnr
+from eagles.model.gaussians import Splats, Staging
+from eagles.model.latents import Decoder, LatentGaussians
+from eagles.raster import rasterize
+from tests.formats.samples import camera_at, random_gaussians
+
+RIGHT_HALF = ["--crop", "0", "-1e9", "-1e9", "1e9", "1e9", "1e9"]
+
+
+def embedded(path):
+    return base64.b64decode(re.search(r'id="scene"[^>]*>([^<]*)', Path(path).read_text())[1])
+
+
+def test_a_page_holds_the_file_itself_and_little_else(run):
+    main(["--ckpt", str(run), "--out", "site/a.html"])
+    content = (run / "scene.eagles").read_bytes()
+    assert embedded("site/a.html") == content
+    assert Path("site/a.html").stat().st_size <= 1.4 * len(content) + 100_000
+
+
+@pytest.mark.parametrize("out", ["a.ply", "a.html"])
+def test_what_is_cropped_or_dropped_is_gone_from_the_file(run, out):
+    main(["--ckpt", str(run), "--out", out, "--degree", "1", *RIGHT_HALF])
+    result = load_splats(out).gaussians if out == "a.ply" else codec.decode(embedded(out))[0].decode()
+    whole = load_splats(run).gaussians
+    expected = whole.harmonics[whole.positions[:, 0] >= 0, :4]
+    assert 0 < len(result) < len(whole)
+    assert torch.allclose(result.harmonics.sort(dim=0).values, expected.sort(dim=0).values, atol=1e-5)
+
+
+def test_another_format_loses_nothing_visible_in_a_page(tmp_path):
+    gaussians = random_gaussians(antialiased=True)
+    export_splats(Splats(gaussians), tmp_path / "a.ply")
+    main(["--ckpt", str(tmp_path / "a.ply"), "--out", str(tmp_path / "a.html")])
+    shown = codec.decode(embedded(tmp_path / "a.html"))[0].decode()
+    assert psnr(*(rasterize(side, camera_at((1, 0, -3))).image for side in (shown, gaussians))) > 42
+
+
+def test_upright_undoes_a_tilt(tmp_path):
+    cameras = {str(x): camera_at((3 * np.sin(x), -1, 3 * np.cos(x))) for x in range(6)}
+    level = Splats(random_gaussians(), Staging(cameras))
+    tilted = turned(level, Rotation.from_rotvec([2.0, 0.3, 0.5]))
+    codec.save(
+        tmp_path / "a.eagles",
+        LatentGaussians(tilted.gaussians.attributes, Decoder.identity(59)),
+        tilted.staging,
+    )
+    main(["--ckpt", str(tmp_path / "a.eagles"), "--out", str(tmp_path / "a.ply"), "--upright"])
+    heights = load_splats(tmp_path / "a.ply").gaussians.positions[:, 1]
+    assert torch.allclose(heights, level.gaussians.positions[:, 1], atol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--out", "a.ply"], "the file being read"),
+        (["--out", "b.ply", "--upright"], "--data"),
+        (["--out", "b.obj"], r"\.html"),
+        (["--out", "b.ply", "--crop", "5", "5", "5", "6", "6", "6"], "no Gaussians"),
+    ],
+)
+def test_refusals_write_nothing(tmp_path, monkeypatch, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    export_splats(Splats(random_gaussians()), "a.ply")
+    with pytest.raises(SystemExit, match=message):
+        main(["--ckpt", "a.ply", "--degree", "0", *arguments])
+    assert [path.name for path in tmp_path.iterdir()] == ["a.ply"]
+    assert load_splats("a.ply").gaussians.degree == 3
