@@ -19,6 +19,7 @@ def replace_extension(monkeypatch, tmp_path):
 
     monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path))
     monkeypatch.delitem(sys.modules, LOADER, raising=False)
+    monkeypatch.delattr("gsplat.csrc", raising=False)  # a ready-built one
     load_gsplat.cache_clear()
     yield lambda module: monkeypatch.setitem(sys.modules, "gsplat.csrc", module)
     sys.modules.pop(LOADER, None)

@@ -5,18 +5,13 @@ from dataclasses import replace
 
 import torch
 
+from eagles.model import gaussians
 from eagles.model.camera import Camera
-from eagles.model.gaussians import LOG_SCALE, OPACITY_LOGIT, POSITION, ROTATION, Gaussians
+from eagles.model.gaussians import POSITION, Gaussians
 from eagles.model.latents import Contraction, Decoder, LatentGaussians
 
-ATTRIBUTES = {
-    "position": POSITION,
-    "scale": LOG_SCALE,
-    "rotation": ROTATION,
-    "opacity": OPACITY_LOGIT,
-    "base colour": slice(11, 14),
-    "higher harmonics": slice(14, None),
-}
+NAMES = "position", "scale", "rotation", "opacity", "base colour", "higher harmonics"
+ATTRIBUTES = dict(zip(NAMES, gaussians.ATTRIBUTES, strict=True))
 CONTRACTION = Contraction(centre=(0.3, -0.2, 0.5), radius=2.0)
 
 
@@ -81,9 +76,7 @@ def cloud(camera, count=80, degree=3, seed=0):
 
 def as_floats(attributes):
     """Latents that are the attributes themselves."""
-    width = attributes.shape[1]
-    decoder = Decoder(torch.eye(width), torch.zeros(width), torch.zeros(width, dtype=torch.bool))
-    return LatentGaussians(attributes.clone(), decoder)
+    return LatentGaussians(attributes.clone(), Decoder.identity(attributes.shape[1]))
 
 
 def as_latents(attributes, contraction=None):

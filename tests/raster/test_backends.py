@@ -270,15 +270,13 @@ def check_step(rig, model, look=TINTED, every_row=False, penalised=True, drawn=s
     )
     for name, columns in ATTRIBUTES.items():
         own = model.decoder.weight[:, columns].any(dim=1)
-        for part, got, wanted, base, tolerance in [
-            ("first moments", actual.first, first, kept_first, rig.tolerance),
-            ("second moments", actual.second, second, kept_second, 2 * rig.tolerance),  # of squares
-            ("latents", actual.latents, latents, start, 3 * rig.tolerance),  # a ratio of the two
+        for part, got, wanted, base in [
+            ("first moments", actual.first, first, kept_first),
+            ("second moments", actual.second, second, kept_second),
+            ("latents", actual.latents, latents, start),
         ]:
-            rounding = 2e-7 * base[:, own].abs()
-            assert_close(
-                f"{name} {part}", (got[drawn] - base)[:, own], (wanted - base)[:, own], tolerance, rounding
-            )
+            changes = (got[drawn] - base)[:, own], (wanted - base)[:, own]
+            assert_close(f"{name} {part}", *changes, rig.tolerance, slack=2e-7 * base[:, own].abs())
         d_weight, d_bias = reference.decoder.weight.grad, reference.decoder.bias.grad
         assert_close(f"{name} weight", actual.d_weight[own, columns], d_weight[own, columns], rig.tolerance)
         # A sum over rows can cancel to nearly nothing, but the errors in its terms do not.

@@ -1,6 +1,7 @@
 """What the CUDA back end must do besides computing the right numbers."""
 
 import json
+import math
 import os
 import shutil
 import subprocess
@@ -14,6 +15,7 @@ import pytest
 import torch
 
 import eagles.raster.cuda
+from eagles.demo import write_demo
 from eagles.errors import EaglesError
 from eagles.model.gaussians import Gaussians
 from eagles.raster.contract import Look
@@ -31,6 +33,18 @@ GSPLAT_STEP = [
     "rasterize_to_pixels_3dgs_bwd",
     "projection_ewa_3dgs_fused_bwd",
 ]
+# Presets whose density control all happens within ten steps.
+BUSY_PAPER = """
+base = "paper"
+pruning = { rounds = { every = 0.3, floor = 1 } }
+[growth]
+rounds = { every = 0.3, floor = 1, after = 0.0, before = 0.9 }
+opacity_resets = { every = 0.4, floor = 1, before = 0.9 }
+"""
+BUSY_QUICK = """
+base = "quick"
+growth = { rounds = { every = 0.2, floor = 1 } }
+"""
 
 
 @pytest.fixture
@@ -138,6 +152,27 @@ def test_triton_is_used_where_it_runs(monkeypatch, installed, capability, fused)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: capability)
     assert eagles.raster.cuda.triton_runs.__wrapped__() == fused
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="torch allows one accelerator, and has a real one")
+def test_commands_keep_each_tensor_on_its_device(tmp_path):
+    write_demo(tmp_path / "scene", photos=9, size=(32, 16), points=150)
+    (tmp_path / "busy-paper.toml").write_text(BUSY_PAPER)
+    (tmp_path / "busy-quick.toml").write_text(BUSY_QUICK)
+    train = "train --data scene/transforms.json --steps 10"
+    commands = [
+        f"{train} --preset busy-paper.toml --max-gaussians 200 --out paper",
+        f"{train} --preset busy-quick.toml --max-mb 0.012 --out quick",
+        "render --ckpt quick --depth --compare",
+        "eval quick --again --no-lpips",
+    ]
+    environment = {**os.environ, "PYTHONPATH": str(ROOT), "TORCH_EXTENSIONS_DIR": str(tmp_path)}
+    command = [sys.executable, "-m", "tests.raster.pretend_gpu", *commands]
+    subprocess.run(command, cwd=tmp_path, env=environment, check=True)
+    for run in "paper", "quick":
+        metrics = json.loads((tmp_path / run / "metrics.json").read_text())
+        assert metrics["device"] == "pretend"
+        assert math.isfinite(metrics["psnr"])
 
 
 def printed_by(program):

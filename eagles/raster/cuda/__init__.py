@@ -35,11 +35,9 @@ class CudaBackend:
         self._kernels = import_module("eagles.raster.cuda.fused") if self.fused else plain
 
     def rasterize(self, gaussians: Gaussians, camera: Camera, look: Look, with_depth: bool) -> Frame:
-        attributes = gaussians.attributes
-        if len(attributes) == 0:
-            attributes = pad(
-                attributes, (0, 0, 0, 1), value=torch.nan
-            )  # gsplat needs a row; NaN is not drawn
+        attributes = gaussians.attributes.float()
+        if len(attributes) == 0:  # gsplat needs a row, and one of NaN is not drawn
+            attributes = pad(attributes, (0, 0, 0, 1), value=torch.nan)
         viewpoint = Viewpoint(camera, look, attributes.device)
         learning = torch.is_grad_enabled() and (attributes.requires_grad or viewpoint.position.requires_grad)
         activated = (plain if learning else self._kernels).activate(attributes, viewpoint)
@@ -83,6 +81,7 @@ class CudaDrawing:
         if shared:
             tensors, d_tensors = zip(*shared)
             torch.autograd.backward(tensors, d_tensors)
+        del self._rows, self._activated, self._splatted  # or the next step would hold two of each
 
 
 class EmptyDrawing:
