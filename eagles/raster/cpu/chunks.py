@@ -197,8 +197,9 @@ def _record(
     store(seen, Statistic.INFLUENCE.value * WIDTH, load(sums, layout.WEIGHT * WIDTH))
     effect = load(sums, layout.S * WIDTH) * width * height
     store(seen, Statistic.EFFECT.value * WIDTH, effect * effect)
-    for lane in range(count):
-        for column in range(Statistic.GRADIENT.value, statistics.shape[1]):
+    for column in range(Statistic.GRADIENT.value, statistics.shape[1]):
+        store(seen, column * WIDTH, finite_or_zero(load(seen, column * WIDTH)))
+        for lane in range(count):
             statistics[batch[lane], column] += seen[column * WIDTH + lane]
 
 

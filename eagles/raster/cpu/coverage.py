@@ -45,10 +45,11 @@ ENOUGH_ITEMS = 96  # a list ends once it is this long, so that its vectors stay 
 MAX_ITEMS = ENOUGH_ITEMS + BLOCKS
 ITEM_VECTORS = MAX_ITEMS // WIDTH + 1
 
-# The pixel centres of each column or row of blocks, from the tile's middle.
+# After its fields, a batch holds the pixel centres of each column and then each row of blocks, from the
+# tile's middle. numba would not start a constant on a cache line.
+PIXEL_X, PIXEL_Y, BATCH_VECTORS = WIDTH, WIDTH + BLOCKS_ACROSS, WIDTH + 2 * BLOCKS_ACROSS
 _CORNERS = np.arange(BLOCKS_ACROSS)[:, None] * BLOCK + 0.5 - TILE / 2
-PIXEL_X = (_CORNERS + np.arange(WIDTH) % BLOCK).astype(np.float32)
-PIXEL_Y = (_CORNERS + np.arange(WIDTH) // BLOCK).astype(np.float32)
+_CENTRES = np.float32([_CORNERS + np.arange(WIDTH) % BLOCK, _CORNERS + np.arange(WIDTH) // BLOCK])
 
 # For each byte, the places of its set bits, a byte each.
 SET_BITS = np.array(
@@ -60,6 +61,12 @@ EACH_BYTE = 0x0101010101010101
 @inlined
 def pair_of(key: int) -> int:
     return key & 0xFFFFFFFF
+
+
+@inlined
+def prepare_batch(batch: Memory) -> None:
+    for at in range(0, _CENTRES.size, WIDTH):
+        store(batch, PIXEL_X * WIDTH + at, load(_CENTRES, at))
 
 
 @inlined
@@ -131,7 +138,7 @@ def list_items(blocks: int, lane: int, count: int, item_blocks: Memory, item_lan
 @inlined
 def offsets(batch: Memory, lane: int, block: int) -> tuple[Lanes, Lanes]:
     """u and v on a block's pixels."""
-    x, y = load(PIXEL_X, (block & 7) * WIDTH), load(PIXEL_Y, (block >> 3) * WIDTH)
+    x, y = load(batch, (PIXEL_X + (block & 7)) * WIDTH), load(batch, (PIXEL_Y + (block >> 3)) * WIDTH)
     u = batch[U * WIDTH + lane] - x * batch[layout.U_X * WIDTH + lane] - y * batch[layout.U_Y * WIDTH + lane]
     return u, batch[V * WIDTH + lane] - y * batch[layout.V_Y * WIDTH + lane]
 

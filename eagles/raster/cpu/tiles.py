@@ -25,6 +25,7 @@ from eagles.maths.lanes import (
 from eagles.raster.contract import MAX_ALPHA, MIN_TRANSMITTANCE
 from eagles.raster.cpu import layout
 from eagles.raster.cpu.coverage import (
+    BATCH_VECTORS,
     ENOUGH_ITEMS,
     ITEM_VECTORS,
     MAX_ITEMS,
@@ -35,12 +36,14 @@ from eagles.raster.cpu.coverage import (
     load_batch,
     offsets,
     pair_of,
+    prepare_batch,
 )
 from eagles.raster.cpu.layout import BLOCK, BLOCKS, BLOCKS_ACROSS, TILE, TILE_PIXELS
 
+PLANE = TILE_PIXELS + 3 * WIDTH  # were planes a page apart, loads would wait on unrelated stores
 # Planes. The way back keeps the loss's gradient in the colour and depth planes.
-RED, GREEN, BLUE, DEPTH, TRANSMITTANCE, BEHIND = (plane * TILE_PIXELS for plane in range(6))
-STATE_VECTORS = 6 * BLOCKS
+RED, GREEN, BLUE, DEPTH, TRANSMITTANCE, BEHIND = (plane * PLANE for plane in range(6))
+STATE_VECTORS = 6 * PLANE // WIDTH
 
 
 @inlined
@@ -111,7 +114,7 @@ def blend_tile(
 ) -> None:
     state, batch, reached = (
         scratch(STATE_VECTORS, np.float32),
-        scratch(WIDTH, np.float32),
+        scratch(BATCH_VECTORS, np.float32),
         scratch(4, np.float32),
     )
     item_blocks, item_lanes = scratch(ITEM_VECTORS, np.uint8), scratch(ITEM_VECTORS, np.uint8)
@@ -119,6 +122,7 @@ def blend_tile(
     left, top, width, height = _extent(tile, image)
     start, end = segments[0, tile], segments[-1, tile]
     _sort_by_depth(address(keys, start), address(blocks, start), end - start)
+    prepare_batch(batch)
     _start(state)
     live = 0
     for row in range((height + BLOCK - 1) // BLOCK):
@@ -168,7 +172,7 @@ def _write_out(
         clear = abs(load(state, TRANSMITTANCE + at))
         store(state, TRANSMITTANCE + at, 1.0 - clear)
         for channel in range(3):
-            plane = RED + channel * TILE_PIXELS
+            plane = RED + channel * PLANE
             store(state, plane + at, load(state, plane + at) + clear * setting[layout.BACKGROUND + channel])
     for row in range(height):
         first = (top + row) * image.shape[1] + left
@@ -176,7 +180,7 @@ def _write_out(
         for column in range(width):
             at = _place(row, column)
             for channel in range(3):
-                colours[3 * column + channel] = state[RED + channel * TILE_PIXELS + at]
+                colours[3 * column + channel] = state[RED + channel * PLANE + at]
         for column in range(width if alpha.size else 0):
             address(alpha, first)[column] = state[TRANSMITTANCE + _place(row, column)]
         for column in range(width if depth.size else 0):
@@ -202,7 +206,7 @@ def _read_in(
         for column in range(width):
             at, behind = _place(row, column), np.float32(0)
             for channel in range(3):
-                state[RED + channel * TILE_PIXELS + at] = slopes[3 * column + channel]
+                state[RED + channel * PLANE + at] = slopes[3 * column + channel]
                 behind += slopes[3 * column + channel] * colours[3 * column + channel]
             state[BEHIND + at] = behind
         for column in range(width if d_alpha.size else 0):
@@ -275,10 +279,15 @@ def blend_tile_backward(
     pair_sums: np.ndarray,  # [pairs, 16]
 ) -> None:
     """Blends front to back again. BEHIND is what is still to be added, dotted with the loss's gradient."""
-    state, batch, ends = scratch(STATE_VECTORS, np.float32), scratch(WIDTH, np.float32), scratch(1, np.int64)
+    state, batch, ends = (
+        scratch(STATE_VECTORS, np.float32),
+        scratch(BATCH_VECTORS, np.float32),
+        scratch(1, np.int64),
+    )
     item_blocks, item_lanes = scratch(ITEM_VECTORS, np.uint8), scratch(ITEM_VECTORS, np.uint8)
     weights, slopes = scratch(MAX_ITEMS, np.float32), scratch(MAX_ITEMS, np.float32)
     left, top, _, _ = _extent(tile, image)
+    prepare_batch(batch)
     _read_in(state, tile, image, d_image, alpha, d_alpha, depth, d_depth)
     start = end = segments[0, tile]
     for k in range(start, segments[-1, tile]):  # moves the pairs that were blended to the front

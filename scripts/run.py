@@ -1,0 +1,85 @@
+"""Sets up .venv in the checkout if it is not ready, and runs a command in it.
+
+python scripts/run.py train [OPTIONS]    or any other eagles command
+python scripts/run.py test [OPTIONS]     the tests
+python scripts/run.py lint               ruff, mypy and the import layers
+"""
+
+import hashlib
+import os
+import platform
+import shutil
+import signal
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+VENV = ROOT / ".venv"
+PROGRAMS = VENV / ("Scripts" if os.name == "nt" else "bin")
+CPU_TORCH, CPU_TORCH_INDEX = "torch==2.13.0+cpu", "https://download.pytorch.org/whl/cpu"
+CUDA_TORCH_INDEX = "https://download.pytorch.org/whl/cu130"
+LINTERS = [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"]]
+
+
+def pip_install(*arguments: str, quietly: bool = False) -> bool:
+    command = [str(PROGRAMS / "python"), "-m", "pip", "install", "--quiet", *arguments]
+    return subprocess.run(command, capture_output=quietly, check=False).returncode == 0
+
+
+def has_nvidia_gpu() -> bool:
+    tool = shutil.which("nvidia-smi")
+    return (
+        tool is not None and b"GPU" in subprocess.run([tool, "-L"], capture_output=True, check=False).stdout
+    )
+
+
+def choose_torch() -> None:
+    """The usual torch is gigabytes of CUDA on Linux, and has none on Windows. It is what a failure leaves."""
+    if platform.system() == "Linux" and not has_nvidia_gpu():
+        if not pip_install(CPU_TORCH, quietly=True):
+            pip_install(CPU_TORCH, "--index-url", CPU_TORCH_INDEX, "--retries", "1", quietly=True)
+    elif platform.system() == "Windows" and has_nvidia_gpu():
+        pip_install("torch", "--index-url", CUDA_TORCH_INDEX)
+
+
+def set_up(for_development: bool) -> None:
+    wanted = hashlib.sha256((ROOT / "pyproject.toml").read_bytes() + bytes(ROOT)).hexdigest()
+    stamp = VENV / ("ready-for-development" if for_development else "ready")
+    if stamp.exists() and stamp.read_text() == wanted:
+        return
+    print(f"Installing into {VENV}, which takes a few minutes the first time", file=sys.stderr)
+    if not any(VENV.glob("ready*")):
+        venv.create(VENV, with_pip=True, symlinks=os.name != "nt")
+        choose_torch()
+    if not pip_install("--editable", f"{ROOT}[dev]" if for_development else str(ROOT)):
+        sys.exit("The installation failed; see pip's message above")
+    for done in {stamp, VENV / "ready"}:
+        done.write_text(wanted)
+
+
+def call(program: str, *arguments: str, folder: Path | None = None) -> int:
+    environment = {**os.environ, "EAGLES_PROGRAM": f"python {sys.argv[0]}"}
+    with subprocess.Popen([PROGRAMS / program, *arguments], cwd=folder, env=environment) as child:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # the terminal sends it to the child too
+        signal.signal(signal.SIGTERM, lambda *_: child.terminate())
+        return child.wait()
+
+
+def main() -> int:
+    if sys.version_info < (3, 11):  # noqa: UP036
+        sys.exit("eagles needs Python 3.11 or later")
+    if len(sys.argv) < 2:
+        sys.exit(__doc__)
+    command, *arguments = sys.argv[1:]
+    set_up(for_development=command in ("test", "lint"))
+    if command == "lint":
+        return max(call(*linter, folder=ROOT) for linter in LINTERS)
+    if command == "test":
+        return call("python", "-m", "pytest", *arguments, folder=ROOT)
+    return call("eagles", command, *arguments)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,144 @@
+"""`eagles train`, as a user meets it."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from functools import partial
+
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import eagles
+from eagles.demo import write_demo
+from eagles.train import main
+from eagles.training import progress, run
+
+
+@pytest.fixture
+def train(small_data, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    common = ["--data", str(small_data), "--preset", "quick", "--steps", "200", "--device", "cpu"]
+    return lambda *more: main([*common, *more])
+
+
+def failure(command, *arguments):
+    with pytest.raises(SystemExit) as stop:
+        command(*arguments)
+    assert "\n" not in stop.value.code
+    return stop.value.code
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def at_step(monkeypatch, step, action):
+    show = progress.Progress.show
+    monkeypatch.setattr(
+        progress.Progress, "show", lambda self, s: action() if s.step == step else show(self, s)
+    )
+
+
+def test_a_run_leaves_its_scene_scores_and_logs(train, small_scene, tmp_path, capsys):
+    train("--out", "a/b")
+    folder = tmp_path / "a/b"
+    metrics, gaussians = json.loads((folder / "metrics.json").read_text()), eagles.load(folder).gaussians
+    assert metrics["psnr"] == eagles.score_views(gaussians, small_scene.held_out_views)["psnr"]
+    assert (metrics["bytes"], metrics["photos"]) == ((folder / "scene.eagles").stat().st_size, 24)
+    assert (metrics["gaussians"], metrics["train_seconds"] > 0) == (len(gaussians), True)
+    printed = capsys.readouterr()
+    assert f"PSNR {metrics['psnr']:.2f} dB" in printed.out
+    assert "render --ckpt a/b" in printed.out
+    assert "left" in printed.err
+    board = EventAccumulator(str(folder / "tensorboard")).Reload()
+    losses = board.Scalars("training/loss")
+    assert losses[-1].value < 0.7 * losses[0].value
+    assert board.Images("first view/photo and render")[-1].width == 2 * 96
+
+
+def test_its_config_repeats_it(train, tmp_path):
+    train("--out", "first", "--seed", "3", "--holdout", "5")
+    main(["--config", "first/config.toml", "--out", "second", "--device", "cpu"])
+    assert (tmp_path / "first/scene.eagles").read_bytes() == (tmp_path / "second/scene.eagles").read_bytes()
+
+
+@pytest.mark.parametrize(("preset", "step"), [("quick", 70), ("quick", 185), ("paper", 130)])
+def test_a_stopped_run_resumes_to_the_same_bytes(train, tmp_path, monkeypatch, preset, step):
+    train("--out", "whole", "--preset", preset)
+    at_step(monkeypatch, step, partial(signal.raise_signal, signal.SIGTERM))
+    assert f"stopped after step {step}" in failure(train, "--preset", preset)
+    (stopped,) = (tmp_path / "runs").iterdir()
+    assert not (stopped / "scene.eagles").exists()
+    train("--preset", preset, "--resume")
+    assert (stopped / "scene.eagles").read_bytes() == (tmp_path / "whole/scene.eagles").read_bytes()
+
+
+def test_a_crash_loses_only_the_steps_since_the_last_checkpoint(train, monkeypatch, capsys):
+    def run_out():
+        raise MemoryError
+
+    with monkeypatch.context() as patch:
+        patch.setattr(run, "CHECKPOINT_SECONDS", 0)
+        at_step(patch, 10, run_out)
+        assert "--max-gaussians" in failure(train, "--out", "run", "--resume")
+    main(["--resume", "--out", "run"])
+    assert "Resuming after step 9" in capsys.readouterr().err
+
+
+def test_an_existing_run_is_never_changed(train, tmp_path):
+    train("--out", "run")
+    before = contents(tmp_path)
+    assert "already holds a run" in failure(train, "--out", "run")
+    assert "started with steps 200, not 300" in failure(train, "--out", "run", "--resume", "--steps", "300")
+    train("--out", "run", "--resume")
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("damage", [lambda old: old[: len(old) // 2], lambda old: old[:-9] + b"\x7f" * 9])
+def test_a_damaged_checkpoint_is_refused(train, tmp_path, monkeypatch, damage):
+    at_step(monkeypatch, 5, partial(signal.raise_signal, signal.SIGINT))
+    failure(train, "--out", "run")
+    checkpoint = tmp_path / "run/checkpoint.safetensors"
+    checkpoint.write_bytes(damage(checkpoint.read_bytes()))
+    before = contents(tmp_path)
+    assert "cannot resume from run/checkpoint.safetensors" in failure(train, "--out", "run", "--resume")
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["--data", "nowhere"], "nowhere does not exist"),
+        (["--preset", "fastest"], "no preset 'fastest'; choose from 3dgs"),
+        (["--steps", "0"], "steps"),
+        (["--max-mb", "0.001"], "--max-mb"),
+        (["--holdout", "1"], "holdout"),
+    ],
+)
+def test_bad_input_gets_one_line_and_leaves_no_run(train, tmp_path, arguments, cause):
+    assert cause in failure(train, *arguments)
+    assert not list(tmp_path.glob("runs/*"))
+
+
+def test_without_held_out_photos_there_are_no_scores(train, tmp_path, capsys):
+    train("--out", "run", "--holdout", "0", "--steps", "5")
+    assert json.loads((tmp_path / "run/metrics.json").read_text())["psnr"] is None
+    assert "no scores" in capsys.readouterr().out
+
+
+def test_without_data_it_trains_the_demo_in_a_new_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(run, "write_demo", partial(write_demo, photos=9, size=(48, 32), points=300))
+    for _ in range(2):
+        main(["--steps", "5"])
+    assert sorted(path.parent.name for path in tmp_path.glob("runs/*/scene.eagles")) == ["demo", "demo-2"]
+
+
+@pytest.mark.parametrize("command", ["train", "render", "eval", "export"])
+def test_help_does_not_import_torch(command):
+    call = [sys.executable, "-X", "importtime", "-m", f"eagles.{command}", "--help"]
+    result = subprocess.run(call, capture_output=True, text=True, check=True, env=os.environ)
+    assert f"eagles {command}" in result.stdout
+    assert " torch\n" not in result.stderr

@@ -1,0 +1,80 @@
+"""Whole fits, through the Python interface."""
+
+from dataclasses import replace
+
+import numba
+import pytest
+import torch
+
+import eagles
+from eagles import codec
+from eagles.errors import EaglesError
+from eagles.training.recipe import preset_names
+
+
+def encoded(scene, preset="quick", seed=0, **changes):
+    fitted = eagles.fit(scene, eagles.load_recipe(preset, **changes), seed, device="cpu")
+    return codec.encode(fitted.model, fitted.staging)
+
+
+@pytest.mark.parametrize(
+    ("preset", "least_psnr", "most_bytes"), [("quick", 23, 14), ("paper", 20, 50), ("3dgs", 20, 240)]
+)
+def test_the_saved_file_matches_photos_that_training_never_saw(
+    small_scene, tmp_path, preset, least_psnr, most_bytes
+):
+    unseen = [replace(view, load_photo=None) for view in small_scene.held_out_views]
+    fitted = eagles.fit(replace(small_scene, held_out_views=unseen), eagles.load_recipe(preset, steps=600))
+    eagles.save(fitted, tmp_path / "scene.eagles")
+    splats = eagles.load(tmp_path / "scene.eagles")
+    assert eagles.score_views(splats.gaussians, small_scene.held_out_views)["psnr"] > least_psnr
+    assert len(splats.gaussians) > 1.2 * len(small_scene.points)
+    assert (tmp_path / "scene.eagles").stat().st_size < most_bytes * len(splats.gaussians) + 6000
+    assert list(splats.staging.cameras) == ["000.png", "008.png", "016.png"]
+
+
+@pytest.mark.parametrize("preset", preset_names())
+@pytest.mark.parametrize("steps", [1, 7])
+def test_any_number_of_steps_works(small_scene, preset, steps):
+    gaussians = codec.decode(encoded(small_scene, preset, steps=steps))[0].decode()
+    assert len(gaussians) > 100
+    assert gaussians.attributes.isfinite().all()
+
+
+def test_the_seed_alone_decides_the_bytes(small_scene):
+    threads, first = numba.get_num_threads(), encoded(small_scene, steps=150)
+    numba.set_num_threads(1)
+    try:
+        assert encoded(small_scene, steps=150) == first
+    finally:
+        numba.set_num_threads(threads)
+    assert encoded(small_scene, steps=150, seed=1) != first
+
+
+def test_the_penalty_buys_bytes(small_scene):
+    free, dear = (len(encoded(small_scene, steps=500, latents={"penalty": p})) for p in (0.0, 0.05))
+    assert dear < 0.9 * free
+
+
+@pytest.mark.parametrize("preset", ["quick", "paper"])
+def test_limits_are_kept(small_scene, preset):
+    assert 0.95 * 30_000 <= len(encoded(small_scene, preset, steps=700, max_mb=0.03)) <= 30_000
+    assert 400 < len(codec.decode(encoded(small_scene, preset, steps=300, max_gaussians=500))[0]) <= 500
+
+
+def test_an_impossible_size_is_refused(small_scene):
+    with pytest.raises(EaglesError, match="raise --max-mb"):
+        encoded(small_scene, max_mb=0.001)
+
+
+@pytest.mark.parametrize("preset", ["quick", "paper"])
+def test_training_outlives_views_that_see_nothing(small_scene, preset):
+    away = torch.diag(torch.tensor([-1.0, 1, -1, 1]))
+    away[2, 3] = -1000
+    views = [
+        replace(view, camera=replace(view.camera, camera_from_world=away @ view.camera.camera_from_world))
+        for view in small_scene.training_views
+    ]
+    model, _ = codec.decode(encoded(replace(small_scene, training_views=views), preset, steps=600))
+    assert len(model) > 0
+    assert model.decode().attributes.isfinite().all()

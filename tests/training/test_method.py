@@ -1,0 +1,179 @@
+"""The parts of the method, each against its definition."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import scipy.fft
+import torch
+
+from eagles.maths.geometry import rotation_matrices
+from eagles.model.gaussians import HIGHER_HARMONICS, LOG_SCALE, OPACITY_LOGIT, ROTATION
+from eagles.model.scene import Photo
+from eagles.raster.contract import Statistic
+from eagles.training.coding import coding_for
+from eagles.training.density import InfluencePruning, growth_for
+from eagles.training.recipe import load_recipe
+from eagles.training.start import initial_state
+from eagles.training.state import Children
+from eagles.training.targets import Targets
+
+CPU = torch.device("cpu")
+
+
+def start(scene, preset, step=0, **changes):
+    recipe = load_recipe(preset, **changes)
+    state = initial_state(scene, recipe, 0, CPU)
+    state.step = step
+    return state, recipe
+
+
+def covariances(gaussians):
+    axes = rotation_matrices(gaussians.rotations) * gaussians.log_scales.exp()[:, None]
+    return axes @ axes.mT
+
+
+def test_gaussians_start_at_the_points_as_wide_as_their_neighbours_are_far(small_scene):
+    gaussians = start(small_scene, "3dgs")[0].gaussians()
+    distances = torch.cdist(gaussians.positions.double(), small_scene.points.double()).sort()
+    assert distances.values[:, 0].max() < 1e-6
+    expected = distances.values[:, 1:4].square().mean(1).sqrt()
+    np.testing.assert_allclose(gaussians.log_scales.exp(), expected[:, None].expand(-1, 3), rtol=1e-3)
+    colours = gaussians.harmonics[:, 0] * 0.28209479 + 0.5
+    np.testing.assert_allclose(colours, small_scene.point_colours[distances.indices[:, 0]], atol=1e-6)
+    np.testing.assert_allclose(gaussians.opacity_logits.sigmoid(), 0.1, rtol=1e-5)
+
+
+def test_the_papers_decoders_and_rates(small_scene):
+    state, recipe = start(small_scene, "paper", step=15_000)
+    decoder, rates = state.model().decoder, coding_for(recipe).rates(state)
+    weight, gains = decoder.weight.detach(), state.decoder[-2, HIGHER_HARMONICS].detach()
+    harmonic, turning, opaque = map(state.latents_of, (HIGHER_HARMONICS, ROTATION, OPACITY_LOGIT))
+    assert [int(own.sum()) for own in (harmonic, turning, opaque, ~decoder.rounded)] == [16, 8, 1, 9]
+    cosines = scipy.fft.dct(np.eye(45), norm="ortho")[:16]
+    np.testing.assert_allclose(weight[harmonic, HIGHER_HARMONICS] / gains, cosines, atol=1e-5)
+    np.testing.assert_allclose((state.latents @ weight)[0, ROTATION], [1, 0, 0, 0], atol=1e-5)
+    np.testing.assert_allclose(rates[harmonic], 1.25e-4 / gains.norm(), rtol=1e-5)
+    np.testing.assert_allclose(rates[turning], 1e-3 / weight[turning].norm(), rtol=1e-5)
+    assert (float(rates[opaque]), float(weight[opaque].sum())) == pytest.approx((0.05, -0.5))
+    eyes = torch.stack([view.camera.position for view in small_scene.training_views])
+    assert float(rates[0]) == pytest.approx(1.1 * float((eyes - eyes.mean(0)).norm(dim=1).max()) * 1.6e-5)
+
+
+def test_the_decoder_steps_as_torchs_adam_does_and_its_cosines_stay(small_scene):
+    state, recipe = start(small_scene, "paper")
+    before, twin = state.decoder.detach().clone(), state.decoder.detach().clone().requires_grad_()
+    adam, random = torch.optim.Adam([twin], lr=1e-4, eps=1e-15), torch.Generator().manual_seed(0)
+    for state.step in range(1, 6):
+        twin.grad = torch.randn(twin.shape, generator=random)
+        state.decoder.grad = twin.grad.clone()
+        adam.step()
+        coding_for(recipe).step_decoder(state)
+    expected = torch.where(state.decoder_rates > 0, twin, before)
+    np.testing.assert_allclose(state.decoder.detach(), expected.detach(), atol=1e-6)
+    assert int((state.decoder != before).sum()) == (45 + 45) + (8 * 4 + 4) + (1 + 1)
+
+
+def test_moments_and_statistics_follow_their_rows(small_scene):
+    state, _ = start(small_scene, "3dgs")
+    labels = torch.arange(1.0, len(state) + 1)[:, None]
+    state.latents[:, -1:] = state.first_moments[:] = state.second_moments[:] = state.statistics[:] = labels
+    state.latents[2, 4] = torch.nan
+    child = state.latents[[7]] * -1
+    state.edit_rows(labels[:, 0] % 2 == 1, Children(torch.tensor([7]), child, inheritance=1))
+    label, is_child = state.latents[:, -1], state.latents[:, -1] < 0
+    assert sorted(label.tolist()) == [-8, 1, *range(5, len(labels) + 1, 2)]
+    assert torch.equal(state.first_moments[:, 0], label * ~is_child)
+    assert torch.equal(state.second_moments[:, 0], label.abs())
+    assert torch.equal(state.statistics[:, 0], torch.where(is_child, 4, label))
+
+
+def test_densification_clones_small_splits_large_and_drops_faint(small_scene):
+    state, recipe = start(small_scene, "3dgs", step=600)
+    count, extent = len(state), state.measures.extent
+    state.latents[:, -1] = torch.arange(count)
+    state.latents[0, LOG_SCALE], state.latents[1, LOG_SCALE] = (
+        math.log(0.009 * extent),
+        math.log(0.016 * extent),
+    )
+    state.latents[2, OPACITY_LOGIT] = -5.4
+    state.statistics[:, Statistic.VIEWS] = 10
+    state.statistics[:4, Statistic.GRADIENT] = torch.tensor([2.1e-3, 2.1e-3, 2.1e-3, 1.9e-3])
+    parent = state.latents[1].clone()
+    growth_for(recipe, state.measures).after_step(state)
+    label = state.latents[:, -1].long()
+    assert label.bincount().tolist() == [2, 2, 0] + [1] * (count - 3)
+    assert torch.equal(*state.latents[label == 0])
+    halves = state.latents[label == 1]
+    np.testing.assert_allclose(halves[:, LOG_SCALE].exp(), 0.01 * extent, rtol=1e-5)
+    assert all(0 < distance < 5 * 0.016 * extent for distance in (halves - parent)[:, :3].norm(dim=1))
+    assert not state.statistics[:, Statistic.GRADIENT].any()
+
+
+def test_an_opacity_reset_goes_through_the_decoder(small_scene):
+    state, recipe = start(small_scene, "paper", step=2500)
+    own = state.latents_of(OPACITY_LOGIT)
+    state.first_moments[:] = 1
+    state.latents[0, own] = 10
+    growth_for(recipe, state.measures).after_step(state)
+    assert sorted(set(state.latents[:, own].flatten().tolist())) == pytest.approx([-2 * math.log(1 / 99), 10])
+    assert torch.equal(state.first_moments[0], (~own).float())
+
+
+@pytest.mark.parametrize("alike", [False, True])
+def test_influence_pruning_drops_the_lowest_share_but_never_all(small_scene, alike):
+    state, recipe = start(small_scene, "paper", step=5100)
+    influence = torch.rand(len(state), generator=torch.Generator().manual_seed(0)) * (not alike)
+    state.statistics[:, Statistic.INFLUENCE] = state.first_moments[:, 0] = influence
+    InfluencePruning(recipe).after_step(state)
+    expected = influence if alike else influence[influence > np.quantile(influence, 0.15)]
+    assert sorted(state.first_moments[:, 0].tolist()) == sorted(expected.tolist())
+    assert not state.statistics[:, Statistic.INFLUENCE].any()
+
+
+def test_fine_rounding_of_every_attribute_keeps_the_gaussians(small_scene):
+    names = "position", "log_scale", "rotation", "opacity", "colour", "harmonic"
+    fine = {f"{name}_step": 1e-3 for name in names} | {"harmonic_latents": 45}
+    state, recipe = start(small_scene, "quick", latents=fine)
+    coding = coding_for(recipe)
+    state.latents[:, 3:] += torch.randn(len(state), 56, generator=torch.Generator().manual_seed(0)) / 2
+    state.step, before = coding.last_float_step, state.gaussians()
+    coding.after_step(state)
+    after = state.gaussians()
+    assert state.rounded.all()
+    np.testing.assert_allclose(after.positions, before.positions, rtol=0.01, atol=0.01)
+    np.testing.assert_allclose(after.attributes[:, 10:], before.attributes[:, 10:], atol=2e-3)
+    errors = (covariances(after) - covariances(before)).norm(dim=(1, 2)) / covariances(before).norm(
+        dim=(1, 2)
+    )
+    assert errors.max() < 0.01
+
+
+def test_each_pass_shows_every_view_once_shrunk_as_the_paper_does(small_scene):
+    state, recipe = start(small_scene, "paper")
+    views = small_scene.training_views
+    targets, shown = Targets(views, recipe, CPU), []
+    for state.step in range(1, 2 * len(views) + 1):
+        target = targets.at(state)
+        shown += [
+            k for k, v in enumerate(views) if v.camera.camera_from_world is target.camera.camera_from_world
+        ]
+    assert sorted(shown[: len(views)]) == sorted(shown[len(views) :]) == list(range(len(views)))
+    assert shown[: len(views)] != shown[len(views) :]
+    assert (target.camera.width, target.camera.height, target.look.degree) == (28, 19, 0)
+    cv2 = pytest.importorskip("cv2")
+    expected = cv2.resize(views[shown[-1]].load_photo().pixels.numpy().astype(np.float32), (28, 19))
+    np.testing.assert_allclose(target.pixels, expected, atol=1.01)
+
+
+def test_empty_space_takes_the_steps_background_and_masked_pixels_no_gradient(small_scene):
+    state, recipe = start(small_scene, "3dgs", step=1)
+    view, mask = small_scene.training_views[0], torch.arange(96).expand(64, 96) >= 40
+    photo = Photo(view.load_photo().pixels, torch.zeros(64, 96, dtype=torch.uint8), mask)
+    target = Targets([replace(view, load_photo=lambda: photo)], recipe, CPU).at(state)
+    image = torch.full((64, 96, 3), 7.0)
+    assert (target.beside(image)[:, :40] == 7).all()
+    assert (target.beside(image)[:, 40:] == torch.tensor(target.look.background)).all()
+    assert min(target.look.background) > 0
+    assert torch.equal(target.masked(image)[..., 0] != 0, mask)

@@ -1,0 +1,52 @@
+import pytest
+
+from eagles.errors import EaglesError
+from eagles.training.recipe import load_recipe, preset_names
+from eagles.training.targets import resolution_at
+
+
+def test_the_presets():
+    assert preset_names() == ["3dgs", "best", "default", "paper", "paper-fast", "paper-small", "quick"]
+
+
+@pytest.mark.parametrize("name", ["paper", "paper-small", "paper-fast"])
+def test_the_paper_keeps_its_published_steps(name):
+    recipe = load_recipe(name)
+    steps = recipe.steps
+    assert steps == (21_000 if name == "paper-fast" else 30_000)
+    assert list(recipe.growth.rounds.steps(steps)) == list(range(625, 17_876, 125))
+    assert list(recipe.growth.opacity_resets.steps(steps)) == list(range(2500, 17_501, 2500))
+    assert list(recipe.pruning.rounds.steps(steps)) == [s for s in range(5100, 25_501, 5100) if s < steps]
+    assert list(recipe.harmonic_bands.steps(steps)[:3]) == [1000, 2000, 3000]
+    scales = [resolution_at(recipe.ramp, step / steps) for step in (0, 7000, 10_500, 21_000)]
+    assert scales == pytest.approx([0.3, 0.475, 0.65, 1])
+    assert recipe.rates.position_decay ** (15_000 / steps) == pytest.approx(0.1, rel=1e-4)
+
+
+def test_3dgs_keeps_its_published_steps_and_has_none_of_the_three_ingredients():
+    recipe = load_recipe("3dgs")
+    assert list(recipe.growth.rounds.steps(30_000)) == list(range(600, 15_000, 100))
+    assert list(recipe.growth.opacity_resets.steps(30_000)) == [3000, 6000, 9000, 12_000]
+    assert (type(recipe.latents).__name__, recipe.pruning) == ("FloatLatents", None)
+    assert resolution_at(recipe.ramp, 0) == 1
+
+
+def test_a_short_run_keeps_its_floors():
+    assert list(load_recipe("paper").growth.rounds.steps(700)) == [100, 200, 300, 400]
+
+
+def test_a_file_changes_its_base_however_windows_saves_it(tmp_path):
+    text = 'base = "paper"\npruning = false\n[rates]\nopacity = 0.5\n[latents]\nkind = "floats"\n'
+    (tmp_path / "mine.toml").write_text(text, encoding="utf-8-sig", newline="\r\n")
+    recipe = load_recipe(tmp_path / "mine.toml")
+    assert recipe == load_recipe("paper", pruning=False, rates={"opacity": 0.5}, latents={"kind": "floats"})
+    assert (recipe.rates.opacity, recipe.rates.rotation, recipe.pruning) == (0.5, 1e-3, None)
+
+
+@pytest.mark.parametrize(
+    ("changes", "named"),
+    [({"rates": {"opcity": 1}}, "opcity"), ({"steps": 0}, "steps"), ({"max_mb": float("nan")}, "max_mb")],
+)
+def test_a_wrong_setting_is_named(changes, named):
+    with pytest.raises(EaglesError, match=named):
+        load_recipe("quick", **changes)
