@@ -29,8 +29,10 @@ def load_capture(ckpt: Path, staging: Staging, data: Path | None = None, holdout
         raise EaglesError(f"{run.config_file} must give holdout and max_width as whole numbers")
     if holdout not in (None, trained_with):
         raise EaglesError(f"{run.path} was trained with --holdout {trained_with}; leave the option out")
-    if data is None and not (data := photos_of(run)).exists():
-        raise EaglesError(f"the photos of {run.path} are no longer at {data}; pass --data")
+    if data is None:
+        data = photos_of(run)
+        if not data.exists():
+            raise EaglesError(f"the photos of {run.path} are no longer at {data}; pass --data")
     scene = _moved(load_scene(data, trained_with, max_width, run.workspace), staging)
     if (
         not trained_with or readable_metrics(run).get("held_out") == 0

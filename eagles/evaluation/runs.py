@@ -98,7 +98,8 @@ class Evaluator:
         measurement = kept
         if measurement is None or not self._is_enough(measurement):
             measurement = self._measure(path, sha256, kept, has_scores=number(known, "psnr") is not None)
-        if measurement.views or number(known, "psnr") is None:
+        only_training_has_scores = not measurement.views and number(known, "psnr") is not None
+        if not only_training_has_scores:
             if run and measurement is not kept and not self._are_other_photos(run, measurement.data):
                 keep(run, measurement)
             known = {score: measurement.mean(score) for score in SCORES}

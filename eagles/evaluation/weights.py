@@ -19,12 +19,13 @@ def find_vgg(place: Path | None = None) -> Path:
             raise EaglesError(f"there is no {file}; {advice}")
         return file
 
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
 
     if isinstance(kept := try_to_load_from_cache(REPOSITORY, FILE), str):
         return Path(kept)
-    log.info(f"Fetching VGG-16 for LPIPS from {REPOSITORY} (553 MB, once); --no-lpips skips this")
     try:
+        get_hf_file_metadata(hf_hub_url(REPOSITORY, FILE))  # offline this fails at once; a download retries
+        log.info(f"Fetching VGG-16 for LPIPS from {REPOSITORY} (553 MB, once); --no-lpips skips this")
         return Path(hf_hub_download(REPOSITORY, FILE))
     except Exception as error:  # its HTTP client's errors share no base class, and change between releases
         cause = type(error).__name__

@@ -97,7 +97,7 @@ def _picture(pixels: np.ndarray, width: int) -> Image.Image:  # [N, up to 4] byt
 
 def _webp(picture: Image.Image) -> bytes:
     content = io.BytesIO()
-    picture.save(content, "WEBP", lossless=True, exact=True, method=1, quality=25)
+    picture.save(content, "WEBP", lossless=True, exact=True, method=2, quality=50)
     return content.getvalue()
 
 

@@ -35,6 +35,7 @@ USUAL_FRACTIONAL_BITS = 12
 MAX_POSITION = 2**23 - 1
 COLOUR_GAIN = 0.15 * 255
 MAX_LOG_SCALE = 255 / 16 - 10
+HARMONIC_STEP = 4  # of a byte; finer steps only make the file larger
 ROTATION_BITS = (2, 10, 10, 10)
 NEGATIVE = 512
 
@@ -55,13 +56,14 @@ def write(splats: Splats, path: Path) -> None:
         )
     largest, others = drop_largest(np.roll(columns.rotations * QUATERNION_SIGNS, -1, axis=1))
     magnitudes = np.rint(np.abs(others) * 511) + NEGATIVE * (others < 0)
+    higher = columns.higher * HARMONIC_SIGNS[: columns.higher.shape[1]] * 128
     sections = [
         fixed.view(np.uint8).reshape(-1, 4)[:, :3],
         columns.opacity_bytes,
         to_bytes(columns.base * COLOUR_GAIN + 127.5),
         to_bytes((columns.log_scales + 10) * 16),
         pack_fields(np.column_stack([largest, magnitudes]), ROTATION_BITS).astype("<u4"),
-        to_bytes(columns.higher * HARMONIC_SIGNS[: columns.higher.shape[1]] * 128 + 128),
+        to_bytes(np.rint(higher / HARMONIC_STEP) * HARMONIC_STEP + 128),
     ]
     flags = ANTIALIASED * gaussians.antialiased
     with path.open("wb") as file, gzip.GzipFile("", "wb", 4, file, mtime=0) as stream:

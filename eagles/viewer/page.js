@@ -122,6 +122,14 @@ async function show() {
   controls.update();
   controls.saveState();
 
+  // The first view has its photo's slight roll, which fades as the camera moves.
+  let roll = view.roll;
+  function aim() {
+    camera.lookAt(controls.target);
+    camera.rotateZ(roll);
+    fitLens(camera, view, innerWidth, innerHeight); // the controls put three's own lens back when they reset
+  }
+
   // Frames are drawn only when something has changed.
   let isScheduled = false;
   function redraw() {
@@ -129,31 +137,32 @@ async function show() {
     isScheduled = true;
     requestAnimationFrame(() => {
       isScheduled = false;
+      aim();
       renderer.render(scene, camera);
     });
   }
   const spark = makeSpark(Spark, renderer, decoded.antialiased, redraw);
   const scene = new THREE.Scene().add(spark, mesh);
 
-  // The first view has its photo's slight roll, which fades as the camera moves.
-  let roll = view.roll;
-  camera.rotateZ(roll);
   controls.addEventListener("change", () => {
-    camera.rotateZ((roll *= 0.9));
+    roll *= 0.9;
     redraw();
   });
-  canvas.addEventListener("dblclick", () => controls.reset());
+  canvas.addEventListener("dblclick", () => {
+    controls.reset();
+    roll = view.roll;
+  });
   canvas.addEventListener("webglcontextrestored", () => location.reload());
   function resize() {
     renderer.setPixelRatio(Math.min(devicePixelRatio, 2));
     renderer.setSize(innerWidth, innerHeight, false);
-    fitLens(camera, view, innerWidth, innerHeight);
   }
   addEventListener("resize", () => {
     resize();
     redraw();
   });
   resize();
+  aim();
 
   await mesh.initialized;
   await spark.update({ scene, camera });

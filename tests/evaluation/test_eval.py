@@ -14,6 +14,8 @@ from PIL import Image
 
 from eagles import codec, export
 from eagles.eval import main
+from eagles.formats import export_splats, load_splats
+from eagles.model.gaussians import Splats, Staging
 from eagles.run_folder import RunFolder
 
 
@@ -64,7 +66,7 @@ def test_without_weights_the_rest_prints_and_lpips_comes_later(run, evaluate, ra
         raise ConnectionError
 
     monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: None)
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
+    monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", offline)
     result = evaluate(lpips="--lpips")
     assert result["mean"]["psnr"] > 10
     assert result["mean"]["lpips"] is None
@@ -143,8 +145,13 @@ def test_a_read_only_run_is_scored(run, evaluate, monkeypatch):
 def test_files_score_as_their_run_does(run, evaluate):
     export.main(["--ckpt", str(run), "--out", "a.ply"])
     shutil.copy(run / "scene.eagles", "a.eagles")
-    for arguments in (["a.ply", "--holdout", "4"], ["a.eagles"]):
-        assert evaluate(*arguments, "--data", "scene")["mean"]["psnr"] == pytest.approx(metrics(run)["psnr"])
+    recentred = load_splats(run).gaussians
+    recentred.positions[:, 1] -= 7
+    export_splats(Splats(recentred, Staging(origin=(0.0, 7.0, 0.0))), "b.ply")
+    for arguments in (["a.ply", "--holdout", "4"], ["b.ply", "--holdout", "4"], ["a.eagles"]):
+        assert evaluate(*arguments, "--data", "scene")["mean"]["psnr"] == pytest.approx(
+            metrics(run)["psnr"], abs=0.001
+        )
     with pytest.raises(SystemExit, match="--data"):
         evaluate("a.ply")
 

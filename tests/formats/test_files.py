@@ -21,7 +21,7 @@ from tests.formats.samples import NODE_MODULES, needs_npm, random_gaussians
 TOLERANCES = {
     ".ply": (0, 0, 1e-6, 0, 0, 0),
     ".compressed.ply": (0.001, 0.001, 0.003, 0.002, 0.006, 0.016),
-    ".spz": (0.0002, 0.032, 0.003, 0.002, 0.014, 0.004),
+    ".spz": (0.0002, 0.032, 0.003, 0.002, 0.014, 0.016),
     ".sog": (0.0001, 0.01, 0.01, 0.002, 0.015, 0.004),
     ".splat": (0, 1e-6, 0.012, 0.002, 0.007, None),
 }

@@ -87,6 +87,9 @@ def test_the_page_opens_from_disk_at_our_render_and_orbits(browser, tmp_path):
         assert likeness(page, dragged) < 20
         assert screenshot(page).std() > 0.1
 
+        page.mouse.dblclick(60, 60)
+        assert any(likeness(page, expected) > 36 for _ in range(20))
+
 
 @needs_npm
 def test_a_served_antialiased_scene_matches_our_render(browser, tmp_path):
