@@ -1,0 +1,1 @@
+"""Pictures as a few kilobytes of 2D Gaussian splats."""
