@@ -42,7 +42,7 @@ def _finite(numbers: Numbers) -> Numbers:
 
 
 def pack_staging(staging: Staging) -> bytes:
-    parts = [struct.pack("<3dH", *staging.origin, len(staging.cameras))]
+    parts = [struct.pack("<3d?H", *staging.origin, staging.trained_on, len(staging.cameras))]
     for name, camera in staging.cameras.items():
         pose, text = camera.camera_from_world[:3].flatten().tolist(), name.encode(errors="replace")
         parts += [struct.pack("<H", len(text)), text]
@@ -53,7 +53,7 @@ def pack_staging(staging: Staging) -> bytes:
 
 
 def read_staging(reader: Reader) -> Staging:
-    x, y, z, count = reader.unpack("<3dH")
+    x, y, z, trained_on, count = reader.unpack("<3d?H")
     cameras = {}
     for _ in range(count):
         name = reader.take(*reader.unpack("<H")).decode()
@@ -63,7 +63,7 @@ def read_staging(reader: Reader) -> Staging:
         cameras[name] = Camera(
             torch.tensor([*pose, 0, 0, 0, 1]).view(4, 4), (fx, fy), (cx, cy), width, height
         )
-    return Staging(cameras, (x, y, z))
+    return Staging(cameras, (x, y, z), trained_on)
 
 
 def pack_decoder(decoder: Decoder) -> bytes:

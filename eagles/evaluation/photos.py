@@ -5,7 +5,7 @@ from pathlib import Path
 
 from eagles.capture import load_scene
 from eagles.errors import EaglesError
-from eagles.evaluation.record import photos_of, readable_metrics, run_of
+from eagles.evaluation.record import photos_of, run_of
 from eagles.model.gaussians import Staging
 from eagles.model.scene import Scene, View
 
@@ -34,14 +34,12 @@ def load_capture(ckpt: Path, staging: Staging, data: Path | None = None, holdout
         if not data.exists():
             raise EaglesError(f"the photos of {run.path} are no longer at {data}; pass --data")
     scene = _moved(load_scene(data, trained_with, max_width, run.workspace), staging)
-    if (
-        not trained_with or readable_metrics(run).get("held_out") == 0
-    ):  # the file's cameras are then training ones
-        return replace(scene, training_views=scene.training_views + scene.held_out_views, held_out_views=[])
     return _split_as_stored(scene, staging, data)
 
 
 def _split_as_stored(scene: Scene, staging: Staging, data: Path) -> Scene:
+    if staging.trained_on:
+        return replace(scene, training_views=scene.training_views + scene.held_out_views, held_out_views=[])
     views = {view.name: view for view in scene.training_views + scene.held_out_views}
     if missing := [name for name in staging.cameras if name not in views]:
         raise EaglesError(

@@ -65,12 +65,11 @@ def _compile(run: Function, body: Function, parallel: bool) -> Function:
 
 @cache
 def _source_digest(package: Path) -> str:
-    """Part of a kernel's cache key, as numba alone would miss an edit to a function that it calls."""
-    digest = hashlib.sha256()
-    for folder in (package, Path(__file__).parent):
-        for source in sorted(folder.glob("*.py")):
-            digest.update(source.read_bytes())
-    return digest.hexdigest()
+    """Part of a kernel's cache key, as numba alone would miss an edit to what it calls or reads."""
+    root = Path(__file__).parents[1]
+    constants = [*root.glob("maths/*.py"), *root.glob("model/*.py"), root / "raster" / "contract.py"]
+    sources = sorted({*package.glob("*.py"), *constants})
+    return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
 
 
 @intrinsic

@@ -161,7 +161,9 @@ def window(_: Any, low: Any, high: Any, start: Any) -> Any:
     if not isinstance(start, types.IntegerLiteral):
         return None
     indices = range(start.literal_value, start.literal_value + WIDTH)
-    return _LANES(low, high, start), lambda _, builder, __, values: _pick(builder, *values[:2], indices)
+    return _LANES(low, high, start), lambda _, builder, __, values: _pick(
+        builder, values[0], values[1], indices
+    )
 
 
 def _shifted_exponent(builder: Any, value: _Value, biased: _Value) -> _Value:

@@ -72,7 +72,7 @@ def _count(coder: Coder) -> int:
 @kernel
 def _encode(intervals: np.ndarray) -> np.ndarray:
     stream = np.empty(2 * len(intervals) + 4, np.uint8)
-    state, place = LOWEST_STATE, len(stream)
+    state, place = np.int64(LOWEST_STATE), len(stream)
     for symbol in range(len(intervals) - 1, -1, -1):
         start, width = np.int64(intervals[symbol, 0]), np.int64(intervals[symbol, 1])
         while state >= (LOWEST_STATE >> PRECISION << 8) * width:

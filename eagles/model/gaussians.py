@@ -82,6 +82,7 @@ class Staging:
 
     cameras: dict[str, Camera] = field(default_factory=dict)  # by photo name, in order; may be empty
     origin: tuple[float, float, float] = (0.0, 0.0, 0.0)  # add to positions to reach the input's frame
+    trained_on: bool = False  # whether those cameras' photos were trained on, and so cannot be scored
 
 
 @dataclass(frozen=True, eq=False)

@@ -46,4 +46,6 @@ class Scene:
     def staging(self) -> Staging:
         """What a file of this scene keeps of it: the held-out cameras, or else a spread of the others."""
         views = self.held_out_views or self.training_views[:: len(self.training_views) // SHOWN_VIEWS + 1]
-        return Staging({view.name: view.camera for view in views}, self.origin)
+        return Staging(
+            {view.name: view.camera for view in views}, self.origin, trained_on=not self.held_out_views
+        )

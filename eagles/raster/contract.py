@@ -45,7 +45,7 @@ class Statistic(IntEnum):
     GRADIENT = 1  # norm of the loss's gradient by its screen position, in units of half the picture
     ABSOLUTE_GRADIENT = 2  # the same, of the per-pixel absolute gradients
     INFLUENCE = 3  # alpha x transmittance, summed over pixels
-    EFFECT = 4  # (the loss's gradient by its log opacity x the number of pixels)²
+    EFFECT = 4  # the absolute gradient squared, which grows as area x contrast², like the error its removal would add
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,8 +53,12 @@ class RowUpdate:
     """One step of Adam on the rows of a latent table, in place.
 
     With z a latent and g its gradient plus `penalties * clamp(2 z, -1, 1)`, the moments are updated
-    as usual and z falls by `rates * first / (sqrt(second) + ADAM_EPSILON)`.
+    as usual and z falls by `rates * (first / (sqrt(second) + ADAM_EPSILON) + 2 settling (z - round(z)))`.
     A gradient that is not finite counts as zero.
+
+    Under straight-through rounding a latent hops between the two integers round its best value, and
+    ends on the worse one often enough to double the rounding error. `settling` lets it leave an
+    integer only if its gradient is steadily, by that share of its size, against it.
     """
 
     first_moments: Tensor  # [N, D]

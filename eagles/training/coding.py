@@ -63,7 +63,7 @@ class FloatCoding:
             self.settling(state),
         )
 
-    def settling(self, state):
+    def settling(self, state: State) -> float:
         return 0.0
 
     def rates(self, state: State) -> Tensor:  # [D]
@@ -210,7 +210,7 @@ class FullCoding(FloatCoding):
     def _cooling(self, state: State) -> float:
         return self.settings.rate_decay ** self.rounded_share(state)
 
-    def settling(self, state):
+    def settling(self, state: State) -> float:
         return self.settings.settling * max(0.0, self.rounded_share(state)) ** 2
 
     def penalties(self, state: State) -> Tensor:

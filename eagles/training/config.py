@@ -106,7 +106,7 @@ def write_config(path: Path, config: Config) -> None:
 
 
 def _requested(options: Options, base: Config | None) -> Config:
-    table = _table(base) if base else {"preset": "default" if options.data else "quick"}
+    table: dict[str, Any] = _table(base) if base else {"preset": "default" if options.data else "quick"}
     # A saved recipe outlives its preset, which a later release may have improved.
     if base is None or options.preset not in (None, base.preset):
         table["preset"] = options.preset or table["preset"]

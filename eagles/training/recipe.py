@@ -94,7 +94,7 @@ class FullLatents(Settings, frozen=True, tag_field="kind", tag="full"):
     rate_decay: Positive  # the factor by which that falls by the end
     penalty: Amount  # the share of the loss that one more bit for every Gaussian is taken to cost
     harmonic_decay: Amount = 0.0  # before rounding: a pull of the higher harmonics to zero, in the same units
-    settling: Amount = 0.0
+    settling: Share = 0.0  # `RowUpdate.settling` at the end; it grows from 0 as the square of time
 
 
 class ThresholdGrowth(Settings, frozen=True, tag_field="kind", tag="threshold"):

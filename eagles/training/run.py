@@ -144,7 +144,6 @@ def _finish(run: RunFolder, state: State, scene: Scene, device: torch.device) ->
         "bytes": run.scene_file.stat().st_size,
         "gaussians": len(gaussians),
         "photos": len(scene.training_views) + len(scene.held_out_views),
-        "held_out": len(scene.held_out_views),
         "steps": state.step,
         "train_seconds": round(state.seconds, 2),
         "device": device.type,

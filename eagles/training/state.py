@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -153,7 +153,7 @@ class Coded:
     def latents(self) -> Tensor:
         return torch.cat([block.latents for block in self.blocks], dim=1)
 
-    def fields(self) -> dict[str, Tensor]:
+    def fields(self) -> dict[str, Any]:
         latents = self.latents
         decoder = latents.new_zeros(latents.shape[1] + 2, sum(block.basis.shape[1] for block in self.blocks))
         rates, rounded = torch.zeros_like(decoder), torch.zeros_like(latents[0], dtype=torch.bool)

@@ -12,7 +12,7 @@ import huggingface_hub
 import pytest
 from PIL import Image
 
-from eagles import codec, export
+from eagles import codec, export, train
 from eagles.eval import main
 from eagles.formats import export_splats, load_splats
 from eagles.model.gaussians import Splats, Staging
@@ -120,10 +120,11 @@ def test_the_held_out_photos_stay_the_same_when_the_scene_changes(run, evaluate)
         evaluate("--again")
 
 
-def test_training_photos_are_never_scored(run, evaluate):
-    config = run / "config.toml"
-    config.write_text(config.read_text().replace("holdout = 4", "holdout = 0"))
-    RunFolder(run).write_metrics(metrics(run) | {"psnr": None, "ssim": None, "held_out": 0})
+def test_training_photos_are_never_scored(run, evaluate, capsys):
+    shutil.rmtree(run)
+    train.main(["--data", "scene", "--out", str(run), "--steps", "5", "--holdout", "0"])
+    capsys.readouterr()
+    assert evaluate(shutil.copy(run / "scene.eagles", "a.eagles"), "--data", "scene")["mean"]["psnr"] is None
     result = evaluate()
     assert result["mean"]["psnr"] is None
     assert result["mean"]["fps"] > 0

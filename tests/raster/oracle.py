@@ -149,16 +149,16 @@ def render(attributes, camera, look, antialiased=False):
 def statistics_of(rendering, d_image, count):  # [N, 5]
     """Views, gradient, absolute gradient, influence and effect, where `d_image` is the loss's gradient."""
     height, width = rendering.alpha.shape
-    size, opacities = torch.tensor([width, height]), rendering.footprints.opacities
-    d_offsets, d_opacities = torch.autograd.grad(
-        rendering.image, [rendering.offsets, opacities], d_image.double(), retain_graph=True
+    size = torch.tensor([width, height])
+    (d_offsets,) = torch.autograd.grad(
+        rendering.image, rendering.offsets, d_image.double(), retain_graph=True
     )
     columns = [
         rendering.footprints.meet_picture(size).double(),
         (d_offsets.sum(dim=(1, 2)) * size / 2).norm(dim=1),
         (d_offsets.abs().sum(dim=(1, 2)) * size / 2).norm(dim=1),
         rendering.weights.sum(dim=(1, 2)),
-        (d_opacities * opacities * width * height) ** 2,
+        (d_offsets.abs().sum(dim=(1, 2)) * size / 2).square().sum(dim=1),
     ]
     table = torch.zeros(count, 5, dtype=torch.float64)
     table[rendering.rows] = torch.stack(columns, dim=1).detach()

@@ -70,7 +70,8 @@ class CpuDrawing:
             (self.camera.camera_from_world, found.camera_from_world),
         ]
         if wanted := [pair for pair in shared if pair[1] is not None]:
-            torch.autograd.backward(*zip(*wanted))
+            tensors, gradients = zip(*wanted)
+            torch.autograd.backward(tensors, gradients)
 
 
 class _Rasterize(torch.autograd.Function):

@@ -193,10 +193,10 @@ def _record(
     store(seen, Statistic.GRADIENT.value * WIDTH, 0.5 * sqrt(x * x + y * y))
     x = load(sums, layout.ABSOLUTE_U * WIDTH) * projection.factors[0] * width
     y = load(sums, layout.ABSOLUTE_Y * WIDTH) * height
-    store(seen, Statistic.ABSOLUTE_GRADIENT.value * WIDTH, LN_2 * sqrt(x * x + y * y))
+    absolute = LN_2 * sqrt(x * x + y * y)
+    store(seen, Statistic.ABSOLUTE_GRADIENT.value * WIDTH, absolute)
     store(seen, Statistic.INFLUENCE.value * WIDTH, load(sums, layout.WEIGHT * WIDTH))
-    effect = load(sums, layout.S * WIDTH) * width * height
-    store(seen, Statistic.EFFECT.value * WIDTH, effect * effect)
+    store(seen, Statistic.EFFECT.value * WIDTH, absolute * absolute)
     for column in range(Statistic.GRADIENT.value, statistics.shape[1]):
         store(seen, column * WIDTH, finite_or_zero(load(seen, column * WIDTH)))
         for lane in range(count):

@@ -49,7 +49,7 @@ ITEM_VECTORS = MAX_ITEMS // WIDTH + 1
 # tile's middle. numba would not start a constant on a cache line.
 PIXEL_X, PIXEL_Y, BATCH_VECTORS = WIDTH, WIDTH + BLOCKS_ACROSS, WIDTH + 2 * BLOCKS_ACROSS
 _CORNERS = np.arange(BLOCKS_ACROSS)[:, None] * BLOCK + 0.5 - TILE / 2
-_CENTRES = np.float32([_CORNERS + np.arange(WIDTH) % BLOCK, _CORNERS + np.arange(WIDTH) // BLOCK])
+_CENTRES = np.array([_CORNERS + np.arange(WIDTH) % BLOCK, _CORNERS + np.arange(WIDTH) // BLOCK], np.float32)
 
 # For each byte, the places of its set bits, a byte each.
 SET_BITS = np.array(
@@ -120,7 +120,7 @@ def find_blocks(batch: Memory, reached: Memory) -> None:
 def blocks_of(reached: Memory, lane: int) -> int:
     blocks = 0
     for quarter in range(4):
-        blocks |= np.int64(reached[quarter * WIDTH + lane]) << (16 * quarter)
+        blocks |= int(reached[quarter * WIDTH + lane]) << (16 * quarter)
     return blocks
 
 

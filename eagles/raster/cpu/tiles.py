@@ -149,7 +149,7 @@ def blend_tile(
                 store(pixels, BLUE, load(pixels, BLUE) + weight * splat[layout.BLUE * WIDTH])
                 if depth.size:
                     store(pixels, DEPTH, load(pixels, DEPTH) + weight * splat[layout.DEPTH * WIDTH])
-                live &= ~(np.int64(bits(going) == 0) << block)
+                live &= ~(int(bits(going) == 0) << block)
         first += lanes
     for hidden in range(first, end):
         blocks[hidden] = 0

@@ -76,7 +76,7 @@ class CudaDrawing:
         )
         shared = [(pose, others.pop()) for pose in poses]
         gradients = Gradients(Activated(*others), d_centres, splatted.centres.absgrad)  # type: ignore[attr-defined]
-        self._kernels.tally(statistics, splatted.radii, self._activated.opacities, gradients, viewpoint)
+        self._kernels.tally(statistics, splatted.radii, gradients, viewpoint)
         shared += self._rows.descend(gradients.activated, update)
         if shared:
             tensors, d_tensors = zip(*shared)

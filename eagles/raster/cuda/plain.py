@@ -70,19 +70,17 @@ def _adam(latents: Tensor, d_latents: Tensor, influence: Tensor, update: RowUpda
         table.copy_(new if update.every_row else new.where(influence > 0, table))
 
 
-def tally(
-    statistics: Tensor, radii: Tensor, opacities: Tensor, gradients: Gradients, viewpoint: Viewpoint
-) -> None:
+def tally(statistics: Tensor, radii: Tensor, gradients: Gradients, viewpoint: Viewpoint) -> None:
     def length(d_centres: Tensor) -> Tensor:
         return torch.hypot(d_centres[0, :, 0] * viewpoint.width, d_centres[0, :, 1] * viewpoint.height) / 2
 
+    absolute = length(gradients.absolute_centres)
     columns = {
         Statistic.VIEWS: (radii[0] > 0).all(dim=1).float(),
         Statistic.GRADIENT: length(gradients.centres),
-        Statistic.ABSOLUTE_GRADIENT: length(gradients.absolute_centres),
+        Statistic.ABSOLUTE_GRADIENT: absolute,
         Statistic.INFLUENCE: gradients.activated.colours[:, 3],
-        Statistic.EFFECT: (gradients.activated.opacities * opacities * viewpoint.width * viewpoint.height)
-        ** 2,
+        Statistic.EFFECT: absolute.square(),
     }
     statistics += _finite(torch.stack([columns[column] for column in Statistic], dim=1))
 

@@ -17,18 +17,14 @@ INFLUENCE = tl.constexpr(Statistic.INFLUENCE.value)
 EFFECT = tl.constexpr(Statistic.EFFECT.value)
 
 
-def tally(
-    statistics: Tensor, radii: Tensor, opacities: Tensor, gradients: Gradients, viewpoint: Viewpoint
-) -> None:
-    count = len(opacities)
+def tally(statistics: Tensor, radii: Tensor, gradients: Gradients, viewpoint: Viewpoint) -> None:
+    count = radii.shape[1]
     expect_shape((count, len(Statistic)), statistics)
     launch(
         _tally,
         triton.cdiv(count, BLOCK),
         statistics,
         radii,
-        opacities,
-        gradients.activated.opacities,
         gradients.activated.colours,
         gradients.centres,
         gradients.absolute_centres,
@@ -43,8 +39,6 @@ def tally(
 def _tally(
     statistics: tl.tensor,
     radii: tl.tensor,
-    opacities: tl.tensor,
-    d_opacities: tl.tensor,
     d_colours: tl.tensor,
     d_centres: tl.tensor,
     absolute_d_centres: tl.tensor,
@@ -57,15 +51,14 @@ def _tally(
     across = tl.load(radii + 2 * rows, mask=rows < count, other=0)
     down = tl.load(radii + 2 * rows + 1, mask=rows < count, other=0)
     seen = (across > 0) & (down > 0)
-    d_log_opacities = tl.load(opacities + rows, mask=seen) * tl.load(d_opacities + rows, mask=seen)
-    effects = d_log_opacities * width * height
+    absolute = _length(absolute_d_centres + 2 * rows, width, height, seen)
 
     entries = statistics + COLUMNS * rows
     _add(entries + VIEWS, seen.to(tl.float32), seen)
     _add(entries + GRADIENT, _length(d_centres + 2 * rows, width, height, seen), seen)
-    _add(entries + ABSOLUTE_GRADIENT, _length(absolute_d_centres + 2 * rows, width, height, seen), seen)
+    _add(entries + ABSOLUTE_GRADIENT, absolute, seen)
     _add(entries + INFLUENCE, tl.load(d_colours + 4 * rows + 3, mask=seen), seen)
-    _add(entries + EFFECT, effects * effects, seen)
+    _add(entries + EFFECT, absolute * absolute, seen)
 
 
 @triton.jit
