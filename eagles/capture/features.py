@@ -21,13 +21,14 @@ def detect(picture: np.ndarray, mask: np.ndarray | None, most: int) -> Features:
     """`picture` is [H, W, 3 or 4] uint8, and `mask` [H, W] uint8."""
     if picture.shape[2] == 4:
         picture = cv2.cvtColor(picture, cv2.COLOR_RGBA2mRGBA)[..., :3]
-    sift = cv2.SIFT.create(most, 3, 0.01, 10, 1.6, enable_precise_upscale=True)
-    keypoints, descriptors = sift.detectAndCompute(cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY), mask)
+    grey = cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY)
+    sift = cv2.SIFT.create(0, 3, 0.01, 10, 1.6, enable_precise_upscale=True)
+    # Contrast alone would favour specks, which are seldom found twice. Ties go by place, not by thread.
+    keypoints = sorted(sift.detect(grey, mask), key=lambda key: (-key.response * key.size, key.pt, key.angle))
     if not keypoints:
         return Features(np.empty((0, 2)), np.empty((0, 3), np.uint8), np.empty((0, 128), np.float32))
-    keys = np.array([(*keypoint.pt, keypoint.angle, keypoint.size) for keypoint in keypoints])
-    order = np.lexsort(keys.T)  # OpenCV's own order depends on its threads
-    places, descriptors = keys[order, :2] + 0.5, descriptors[order]
+    kept, descriptors = sift.compute(grey, keypoints[:most])
+    places = np.array([keypoint.pt for keypoint in kept]) + 0.5
     colours = picture[places[:, 1].astype(int), places[:, 0].astype(int)]
     return Features(
         places, colours, np.sqrt(descriptors / descriptors.sum(1, keepdims=True).clip(1))

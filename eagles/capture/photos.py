@@ -16,6 +16,7 @@ from eagles.errors import EaglesError
 
 MAX_MEGAPIXELS = 150
 FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "PPM", "GIF", "HEIF", "AVIF")
+QUARTER_TURNS = {8: 1, 3: 2, 6: 3}  # by EXIF orientation
 JPEG_MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")
 JPEG_END = b"\xff\xd9"
 
@@ -48,12 +49,13 @@ def opened(path: Path) -> Iterator[ImageFile.ImageFile]:
         raise UnreadablePhotoError(f"{path} cannot be read ({error}); restore or remove it") from error
 
 
-def inspect(path: Path) -> tuple[Size, bool]:
-    """The photo's size and whether its EXIF turns it on its side, once it is known to be whole."""
+def inspect(path: Path) -> tuple[int, int, int]:
+    """The width, height and EXIF's anticlockwise quarter turns of a photo, once it is known to be whole."""
     with opened(path) as image:
         # Reading a PNG's EXIF would decode it.
         has_exif = "exif" in image.info
-        found = image.size, has_exif and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        orientation = image.getexif().get(ExifTags.Base.Orientation, 1) if has_exif else 1
+        found = image.width, image.height, QUARTER_TURNS.get(orientation, 0)
         if image.format == "PNG" and not has_exif:
             image.verify()
         elif not (image.format in ("JPEG", "MPO") and _is_whole_jpeg(image, path)):

@@ -2,9 +2,9 @@
 
 import logging
 import math
+import shutil
 import tempfile
 import threading
-from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
@@ -18,6 +18,7 @@ from tqdm import tqdm
 from eagles.capture.colmap import import_pycolmap
 from eagles.capture.features import detect, match, parallax
 from eagles.capture.lens import Size, shrunk
+from eagles.capture.mapping import FEWEST_PLACED, reconstruct
 from eagles.capture.pairs import choose_pairs
 from eagles.capture.photos import UnreadablePhotoError, decode, decode_mask, opened
 from eagles.capture.survey import name_some
@@ -29,10 +30,9 @@ logger = logging.getLogger(__name__)
 LONGEST_SIDE = 1600  # pixels, for finding features
 MOST_FEATURES = 4000  # a photo
 FEWEST_MATCHES = 15
+MOST_TRIALS = 1000  # of RANSAC: enough if half the matches are right, and unrelated photos use them all
 LEAST_PARALLAX = 2e-3  # of the picture's longer side, in a tenth of the pairs
-TRACKS_FOR_POSES = 300  # a photo; the rest are triangulated afterwards
-FEWEST_PLACED, LEAST_SHARE_PLACED, FEWEST_POINTS = 3, 1 / 3, 50
-GOOD_SHARE_PLACED = 0.95  # short of it, the slower incremental mapper has a try too
+LEAST_SHARE_PLACED = 1 / 3
 FULL_FRAME_DIAGONAL = math.hypot(36, 24)  # millimetres
 ADVICE = (
     "walk around the subject rather than turning on the spot, overlap each view with the last by two thirds, "
@@ -74,6 +74,8 @@ def place_photos(folder: Path, names: list[str], masks: dict[str, Path], model: 
     pycolmap = import_pycolmap()
     logger.info("Finding where %d photos were taken", len(names))
     model.parent.mkdir(parents=True, exist_ok=True)
+    for abandoned in model.parent.glob(".partial-*"):  # by a killed run
+        shutil.rmtree(abandoned, ignore_errors=True)
     with tempfile.TemporaryDirectory(
         dir=model.parent, prefix=".partial-", ignore_cleanup_errors=True
     ) as scratch:
@@ -95,7 +97,7 @@ def place_photos(folder: Path, names: list[str], masks: dict[str, Path], model: 
             pycolmap.DatabaseTransaction(opened_database),
         ):
             _write_matches(opened_database, photos, _write_photos(opened_database, photos))
-        reconstruction = _showing_time(lambda: _map(database, photos), "Placing photos")
+        reconstruction = _showing_time(lambda: reconstruct(database), "Placing photos")
 
         placed = {reconstruction.images[number].name for number in reconstruction.reg_image_ids()}
         if len(placed) < max(FEWEST_PLACED, LEAST_SHARE_PLACED * len(photos)):
@@ -156,7 +158,7 @@ def _write_photos(database: Any, photos: list[_Photo]) -> dict[_Device, Any]:
 
 def _write_matches(database: Any, photos: list[_Photo], cameras: dict[_Device, Any]) -> None:
     pycolmap = import_pycolmap()
-    options = pycolmap.TwoViewGeometryOptions(ransac={"random_seed": 0})
+    options = pycolmap.TwoViewGeometryOptions(ransac={"random_seed": 0, "max_num_trials": MOST_TRIALS})
 
     def verify(pair: tuple[int, int]) -> tuple[np.ndarray, Any]:
         a, b = photos[pair[0]], photos[pair[1]]
@@ -177,53 +179,6 @@ def _write_matches(database: Any, photos: list[_Photo], cameras: dict[_Device, A
     # The mappers would place such photos all the same, around made-up depths.
     if parallaxes and np.quantile(parallaxes, 0.9) < LEAST_PARALLAX:
         raise EaglesError(f"the photos were all taken from one spot, so they show no depth; {ADVICE}")
-
-
-def _map(database: Path, photos: list[_Photo]) -> Any:
-    """The largest reconstruction. On one thread, because more would make the solver's sums vary."""
-    pycolmap, scratch = import_pycolmap(), database.parent
-    repeatable = {"num_threads": 1, "random_seed": 0}
-    pycolmap.set_random_seed(0)
-    if not all(photo.device.focal for photo in photos):
-        pycolmap.calibrate_view_graph(database, {"random_seed": 0})
-    options = pycolmap.GlobalPipelineOptions(**repeatable)
-    options.mapper.track_required_tracks_per_view = TRACKS_FOR_POSES
-    options.mapper.retriangulation.ignore_two_view_tracks = False  # they double the starting points
-    options.mapper.bundle_adjustment.ceres.solver_options.function_tolerance = 1e-4  # `_refined` goes further
-    models = list(pycolmap.global_mapping(database, scratch, scratch / "global", options).values())
-    if _largest(models).num_reg_images() < GOOD_SHARE_PLACED * len(photos):
-        options = pycolmap.IncrementalPipelineOptions(
-            **repeatable, extract_colors=False, min_model_size=FEWEST_PLACED
-        )
-        models += pycolmap.incremental_mapping(database, scratch, scratch / "incremental", options).values()
-    return _refined(_largest(models))
-
-
-def _largest(models: list[Any]) -> Any:
-    sound = [model for model in models if model.num_points3D() >= FEWEST_POINTS]
-    return max(sound, key=lambda model: model.num_reg_images(), default=import_pycolmap().Reconstruction())
-
-
-def _refined(reconstruction: Any) -> Any:
-    """Phone lenses need a second radial term, which is safe to fit once the poses are known."""
-    pycolmap = import_pycolmap()
-    if not reconstruction.num_points3D():
-        return reconstruction
-    config, sharing = pycolmap.BundleAdjustmentConfig(), Counter[int]()
-    for number in reconstruction.reg_image_ids():
-        config.add_image(number)
-        sharing[reconstruction.images[number].camera_id] += 1
-    config.fix_gauge(pycolmap.BundleAdjustmentGauge.TWO_CAMS_FROM_WORLD)
-    for number, camera in reconstruction.cameras.items():
-        if sharing[number] >= FEWEST_PLACED:
-            camera.model, camera.params = "RADIAL", [*camera.params, 0]
-    solver = {"num_threads": 1, "max_num_iterations": 20, "function_tolerance": 1e-5}
-    options = pycolmap.BundleAdjustmentOptions(
-        print_summary=False, ceres={"loss_function_type": "CAUCHY", "solver_options": solver}
-    )
-    pycolmap.create_default_bundle_adjuster(options, config, reconstruction).solve()
-    reconstruction.update_point_3d_errors()
-    return reconstruction
 
 
 def _finish(reconstruction: Any, photos: list[_Photo]) -> None:

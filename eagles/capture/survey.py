@@ -31,6 +31,7 @@ class Survey:
     photo_folder: Path
     points: np.ndarray = field(default_factory=lambda: np.empty((0, 6)))  # [P, 6] position, RGB in [0, 1]
     origin: tuple[float, float, float] = (0.0, 0.0, 0.0)  # already taken off every position
+    stand_upright: bool = False  # turn each view as its EXIF says; given poses are left as they were given
 
 
 def check_photo_count(count: int, source: Path, limit: int = MAX_PHOTOS) -> None:

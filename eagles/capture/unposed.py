@@ -10,7 +10,8 @@ from pathlib import Path
 
 from eagles.capture.colmap import import_pycolmap, read_model
 from eagles.capture.finding import PHOTO_FOLDER, find_files, find_masks, list_photos, subfolders
-from eagles.capture.placing import FEWEST_PLACED, place_photos
+from eagles.capture.mapping import FEWEST_PLACED
+from eagles.capture.placing import place_photos
 from eagles.capture.survey import Survey, check_photo_count, name_some
 from eagles.errors import EaglesError
 from eagles.files import write_whole
@@ -54,7 +55,7 @@ def _survey(model: Path, folder: Path, masks: dict[str, Path]) -> Survey:
     shots, points = read_model(model)
     photos = find_files([shot.name for shot in shots], folder)
     shots = [replace(shot, photo=photos.get(shot.name), mask=masks.get(shot.name)) for shot in shots]
-    return Survey(shots, folder, points)
+    return Survey(shots, folder, points, stand_upright=True)
 
 
 def _model_folder(workspace: Path, folder: Path, names: list[str]) -> Path:

@@ -31,6 +31,12 @@ def save(picture, path, **options):
     (picture if isinstance(picture, Image.Image) else Image.fromarray(picture)).save(path, **options)
 
 
+def turned(orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    return exif
+
+
 def write_model(folder, names=NAMES, cameras=(CAMERA,), points=POINTS, offset=0, scale=1, binary=False):
     def numbers(values):
         return " ".join(repr(float(value)) for value in values)

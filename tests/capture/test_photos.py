@@ -9,9 +9,9 @@ import pytest
 import torch
 from PIL import Image
 
-from eagles.capture import cache, load_scene, views
+from eagles.capture import cache, checking, load_scene, views
 from eagles.errors import EaglesError
-from tests.capture.scenes import NAMES, assert_same, noise, save, views_of, write_model, write_scene
+from tests.capture.scenes import NAMES, assert_same, noise, save, turned, views_of, write_model, write_scene
 
 
 def second_photo(root, picture, name="01.png", **options):
@@ -19,12 +19,6 @@ def second_photo(root, picture, name="01.png", **options):
     (root / "images/01.png").unlink()
     save(picture, root / "images" / name, **options)
     return load_scene(root).training_views[0]
-
-
-def turned(orientation):
-    exif = Image.Exif()
-    exif[0x0112] = orientation
-    return exif
 
 
 def test_smaller_photos_scale_the_intrinsics_per_axis(tmp_path):
@@ -199,6 +193,17 @@ def test_a_damaged_photo_that_passes_the_check_also_decodes(tmp_path, format):
     assert all(view.load_photo().pixels.shape == (48, 64, 3) for view in loaded)
 
 
+def test_a_slow_check_is_repeated_only_for_files_that_changed(root, tmp_path, monkeypatch):
+    monkeypatch.setattr(checking, "WORTH_KEEPING_SECONDS", 0)
+    load_scene(root, workspace=tmp_path / "workspace")
+    inspected, inspect = [], checking.inspect
+    monkeypatch.setattr(checking, "inspect", lambda path: inspected.append(path.name) or inspect(path))
+    (root / "images/01.png").write_bytes(b"spoilt")
+    assert len(load_scene(root, workspace=tmp_path / "workspace").training_views) == 6
+    assert inspected == ["01.png"]
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 @pytest.mark.parametrize("side", [13_000, 60_000])
 def test_an_oversized_photo_is_refused_from_its_header(root, side):
     content = bytearray((root / "images/01.png").read_bytes())

@@ -8,7 +8,7 @@ from eagles.capture import frames, load_scene, placing, unposed
 from eagles.capture.colmap import import_pycolmap
 from eagles.capture.pairs import choose_pairs
 from eagles.errors import EaglesError
-from tests.capture.scenes import NAMES, assert_same, noise, pose, room_photo, save, views_of
+from tests.capture.scenes import NAMES, assert_same, noise, pose, room_photo, save, turned, views_of
 
 
 def misplacement(views, true_positions):
@@ -72,6 +72,29 @@ def test_photos_that_cannot_be_placed_get_advice(tmp_path, picture):
     with pytest.raises(EaglesError, match="walk around the subject"):
         load_scene(tmp_path / "photos", workspace=tmp_path / "workspace")
     assert not (tmp_path / "workspace/sparse/0").exists()
+
+
+def test_photos_stored_on_their_side_become_upright_views(tmp_path):
+    for index, (orientation, turns) in enumerate([(6, 1), (8, 3)] * 3):
+        stored = np.rot90(room_photo(*pose(index), (150, 200)), turns)
+        save(stored, tmp_path / "photos" / NAMES[index], exif=turned(orientation))
+    scene = load_scene(tmp_path / "photos", workspace=tmp_path / "workspace")
+    for index, view in enumerate(views_of(scene)):
+        camera, pixels = view.camera, view.load_photo().pixels.numpy()
+        assert camera.width < camera.height and pixels.shape == (camera.height, camera.width, 3)
+        middle = cv2.getRectSubPix(room_photo(*pose(index), (150, 200)), (40, 40), (75, 100))
+        assert (
+            np.abs(cv2.getRectSubPix(pixels, (40, 40), camera.principal_point) - middle.astype(float)).mean()
+            < 15
+        )
+        local = (
+            scene.points.numpy() @ camera.camera_from_world[:3, :3].numpy().T
+            + camera.camera_from_world[:3, 3].numpy()
+        )
+        places = local[:, :2] / local[:, 2:] * camera.focal + camera.principal_point
+        seen = ((places > 0) & (places < (camera.width, camera.height))).all(1)
+        columns, rows = places[seen].astype(int).T
+        assert np.abs(pixels[rows, columns] - 255 * scene.point_colours.numpy()[seen]).mean() < 25
 
 
 def test_too_many_photos_to_place_are_refused_unread(tmp_path):

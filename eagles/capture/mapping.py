@@ -1,0 +1,86 @@
+"""From a COLMAP database of matches to poses and points."""
+
+import shutil
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from eagles.capture.colmap import import_pycolmap
+
+FEWEST_PLACED, FEWEST_POINTS = 3, 50
+TRACKS_FOR_POSES = 300  # a photo; the rest are triangulated afterwards
+GOOD_SHARE_PLACED = 0.95
+GOOD_SHARE_EXPLAINED = 0.5  # of matched keypoints; a wrong focal length can place every photo and explain few
+REPEATABLE = {"num_threads": 1, "random_seed": 0}  # more threads would make the solver's sums vary
+
+
+def reconstruct(database: Path) -> Any:
+    """The best reconstruction, which may be empty. The slower incremental mapper runs only when needed."""
+    pycolmap, scratch = import_pycolmap(), database.parent
+    pycolmap.set_random_seed(0)
+    with pycolmap.Database.open(database) as opened:
+        photos, matched = opened.num_images(), _count_matched_keypoints(opened)
+        knows_focals = all(camera.has_prior_focal_length for camera in opened.read_all_cameras())
+
+    calibrated = shutil.copy(database, scratch / "calibrated.db")  # a second try starts afresh
+    if not knows_focals:
+        pycolmap.calibrate_view_graph(calibrated, {"random_seed": 0})
+    options = pycolmap.GlobalPipelineOptions(**REPEATABLE)
+    options.mapper.track_required_tracks_per_view = TRACKS_FOR_POSES
+    options.mapper.retriangulation.ignore_two_view_tracks = False  # they double the starting points
+    options.mapper.bundle_adjustment.ceres.solver_options.function_tolerance = 1e-4  # `_refined` goes further
+    best = _best(*pycolmap.global_mapping(calibrated, scratch, scratch / "global", options).values())
+
+    if (
+        best.num_reg_images() < GOOD_SHARE_PLACED * photos
+        or best.compute_num_observations() < GOOD_SHARE_EXPLAINED * matched
+    ):
+        options = pycolmap.IncrementalPipelineOptions(
+            **REPEATABLE, extract_colors=False, min_model_size=FEWEST_PLACED
+        )
+        options.triangulation.ignore_two_view_tracks = False
+        best = _best(
+            best, *pycolmap.incremental_mapping(database, scratch, scratch / "incremental", options).values()
+        )
+    return _refined(best)
+
+
+def _count_matched_keypoints(database: Any) -> int:
+    matched: dict[int, np.ndarray] = {}
+    for pair in database.read_two_view_geometry_num_inliers()[0]:
+        photos = import_pycolmap().pair_id_to_image_pair(pair)
+        for photo, keypoints in zip(photos, database.read_two_view_geometry(*photos).inlier_matches.T):
+            matched[photo] = np.union1d(matched.get(photo, keypoints), keypoints)
+    return sum(map(len, matched.values()))
+
+
+def _best(*models: Any) -> Any:
+    return max(
+        (model for model in models if model.num_points3D() >= FEWEST_POINTS),
+        key=lambda model: model.num_reg_images() * model.compute_num_observations(),
+        default=import_pycolmap().Reconstruction(),
+    )
+
+
+def _refined(reconstruction: Any) -> Any:
+    """Phone lenses need a second radial term, which is safe to fit once the poses are known."""
+    pycolmap = import_pycolmap()
+    if not reconstruction.num_points3D():
+        return reconstruction
+    config, sharing = pycolmap.BundleAdjustmentConfig(), Counter[int]()
+    for number in reconstruction.reg_image_ids():
+        config.add_image(number)
+        sharing[reconstruction.images[number].camera_id] += 1
+    config.fix_gauge(pycolmap.BundleAdjustmentGauge.TWO_CAMS_FROM_WORLD)
+    for number, camera in reconstruction.cameras.items():
+        if sharing[number] >= FEWEST_PLACED:
+            camera.model, camera.params = "RADIAL", [*camera.params, 0]
+    solver = {"num_threads": 1, "max_num_iterations": 20, "function_tolerance": 1e-5}
+    options = pycolmap.BundleAdjustmentOptions(
+        print_summary=False, ceres={"loss_function_type": "CAUCHY", "solver_options": solver}
+    )
+    pycolmap.create_default_bundle_adjuster(options, config, reconstruction).solve()
+    reconstruction.update_point_3d_errors()
+    return reconstruction
