@@ -66,13 +66,13 @@ class LatentGaussians:
     def quantized(self) -> Tensor:  # [N, D]
         """The latents as they are stored. Gradients pass straight through the rounding."""
         fixed = self.latents.detach()
-        return torch.where(self.decoder.rounded, fixed.round() + (self.latents - fixed), self.latents)
+        stored = torch.where(self.decoder.rounded, fixed.round(), fixed)
+        return stored + (self.latents - fixed) if self.latents.requires_grad else stored
 
     def decode(self) -> Gaussians:
         attributes = torch.addmm(self.decoder.bias, self.quantized(), self.decoder.weight)
         if self.decoder.contraction is not None:
-            positions = self.decoder.contraction.expand(attributes[:, POSITION])
-            attributes = torch.cat([positions, attributes[:, POSITION.stop :]], dim=1)
+            attributes[:, POSITION] = self.decoder.contraction.expand(attributes[:, POSITION].clone())
         return Gaussians(attributes, self.antialiased)
 
     def to(self, device: torch.device | str) -> Self:

@@ -18,9 +18,9 @@ GRADIENT_STATISTICS = slice(Statistic.VIEWS, Statistic.ABSOLUTE_GRADIENT + 1)
 REFERENCE_PIXELS = 1e8
 MOST_SUITED = 8  # times the budget that suits a scene: a size limit buys no more than that
 
-# A long-axis split, as in Improved-GS: the children's offset in standard deviations, and their
+# A long-axis split, after Improved-GS: the children's offset in standard deviations, and their
 # scale along that axis, their scale across it and their opacity, as shares of the parent's.
-SPLIT_OFFSET, SPLIT_LENGTH, SPLIT_WIDTH, SPLIT_OPACITY = 1.35, 0.55, 0.893, 0.6
+SPLIT_OFFSET, SPLIT_LENGTH, SPLIT_WIDTH, SPLIT_OPACITY = 1.35, 0.55, 0.893, 0.8
 
 
 def highest(scores: Tensor, count: int) -> Tensor:  # [N] -> [N] bool
@@ -110,12 +110,16 @@ class BudgetControl:
             np.interp(done, np.minimum(times, times[-1]), [state.initial_count, peak, peak, self.budget])
         )
         growing = done <= settings.pruned_after and state.step != rounds[-1]
-        statistics = state.statistics
-        kept = highest(usefulness(state), round(len(state) * (1 - settings.turnover)) if growing else wanted)
-        kept &= state.gaussians().opacity_logits.sigmoid() >= settings.min_opacity
+        gaussians, statistics = state.gaussians(), state.statistics
+        # Beside a camera, a Gaussian looms large and can patch that one photo, at the expense of all other views.
+        trust = state.measures.standoff(gaussians.positions) ** settings.floater_doubt
+        staying = round(len(state) * (1 - settings.turnover)) if growing else wanted
+        kept = highest(usefulness(state) * trust, staying)
+        kept &= gaussians.opacity_logits.sigmoid() >= settings.min_opacity
         survivors = int(kept.sum())
         pull = statistics[:, Statistic.ABSOLUTE_GRADIENT] / statistics[:, Statistic.VIEWS].clamp_min(1).sqrt()
-        split = highest(pull * kept, min(wanted - survivors, survivors // 2) if growing else 0) & kept
+        splits = min(wanted - survivors, survivors // 2) if growing else 0
+        split = highest(pull * trust**2 * kept, splits) & kept
         state.edit_rows(kept & ~split, _split_lengthwise(state, split.nonzero()[:, 0]))
         state.statistics[:, GRADIENT_STATISTICS] = 0
         state.statistics[:, Statistic.INFLUENCE :] *= settings.memory

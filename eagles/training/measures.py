@@ -4,12 +4,14 @@ from dataclasses import dataclass
 from typing import Self
 
 import torch
+from scipy.spatial import KDTree
 
 from eagles.model.camera import Camera
 from eagles.model.latents import Contraction
 from eagles.model.scene import Scene
 
-SAMPLED_VIEWS, SAMPLED_POINTS = 64, 4096
+SAMPLED_VIEWS, SAMPLED_POINTS, SAMPLED_EYES = 64, 4096, 512
+ROWS_AT_ONCE = 8192
 NARROWEST = 0.1  # the cameras' spread counts as at least this share of their distance to the scene
 
 
@@ -19,6 +21,8 @@ class Measures:
     contraction: Contraction  # about the training cameras
     pixel: float  # the typical width of one in contracted space
     pixels: int  # in all training photos
+    # Training cameras' positions, each with the distance at which the scene's points begin around it.
+    clearings: list[tuple[float, float, float, float]]
 
     @classmethod
     def of(cls, scene: Scene) -> Self:
@@ -29,11 +33,29 @@ class Measures:
         radius = max(float(spread), NARROWEST * float(distance)) or 1.0
         x, y, z = centre.tolist()
         contraction = Contraction((x, y, z), radius)
-        widths = torch.cat([
-            _pixel_widths(camera, points, contraction) for camera in cameras[:: len(cameras) // SAMPLED_VIEWS + 1]
-        ])  # fmt: skip
+        sampled = cameras[:: len(cameras) // SAMPLED_VIEWS + 1]
+        widths = torch.cat([_pixel_widths(camera, points, contraction) for camera in sampled])
         pixel = float(widths.median()) if len(widths) else 1 / cameras[0].focal[0]
-        return cls(1.1 * radius, contraction, pixel, sum(camera.width * camera.height for camera in cameras))
+        pixels = sum(camera.width * camera.height for camera in cameras)
+        return cls(1.1 * radius, contraction, pixel, pixels, _clearings(eyes, scene.points))
+
+    def standoff(self, positions: torch.Tensor) -> torch.Tensor:  # [N, 3] -> [N]
+        """1 outside every clearing, falling to 0 at a camera."""
+        eyes, radii = positions.new_tensor(self.clearings).split([3, 1], dim=1)
+        centre = eyes.mean(0)  # distances by matrix product lose digits far from the origin
+        shares = [
+            (torch.cdist(eyes - centre, rows - centre) / radii).amin(0)
+            for rows in positions.split(ROWS_AT_ONCE)
+        ]
+        return torch.cat(shares).clamp_max(1)
+
+
+def _clearings(eyes: torch.Tensor, points: torch.Tensor) -> list[tuple[float, float, float, float]]:
+    # Past the strays, but never more than a photo or two's worth, so that it stays local in a large scene.
+    rank = min(len(points) // 100, 2 * len(points) // len(eyes)) + 1
+    eyes = eyes[:: len(eyes) // SAMPLED_EYES + 1]
+    radii = KDTree(points.numpy()).query(eyes.numpy(), [rank])[0][:, 0].clip(1e-20)
+    return [(x, y, z, radius) for (x, y, z), radius in zip(eyes.tolist(), radii.tolist())]
 
 
 def _pixel_widths(camera: Camera, points: torch.Tensor, contraction: Contraction) -> torch.Tensor:

@@ -120,6 +120,7 @@ class BudgetGrowth(Settings, frozen=True, tag_field="kind", tag="budget"):
     grown_by: Share
     pruned_after: Share
     turnover: Share  # of the Gaussians, replaced in each round until then
+    floater_doubt: Amount = 2.0  # the power of `Measures.standoff` by which usefulness is discounted
     memory: Share = 0.5  # how much of a Gaussian's usefulness is carried into the next round
     min_opacity: Share = 0.005
 
