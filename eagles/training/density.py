@@ -47,7 +47,7 @@ class ThresholdControl:
     limit: int
 
     @property
-    def most_starting_points(self) -> int:
+    def most_gaussians(self) -> int:
         return self.limit
 
     def after_step(self, state: State) -> None:
@@ -97,14 +97,14 @@ class BudgetControl:
     budget: int
 
     @property
-    def most_starting_points(self) -> int:
-        return math.ceil(self.budget * self.settings.start)
+    def most_gaussians(self) -> int:
+        return min(math.ceil(self.budget * self.settings.overgrowth), self.limit)
 
     def after_step(self, state: State) -> None:
         settings, rounds = self.settings, self.settings.rounds.steps(self.steps)
         if state.step not in rounds:
             return
-        done, peak = state.step / self.steps, min(self.budget * settings.overgrowth, self.limit)
+        done, peak = state.step / self.steps, self.most_gaussians
         times = [0, settings.grown_by, settings.pruned_after, rounds[-1] / self.steps]
         wanted = round(
             np.interp(done, np.minimum(times, times[-1]), [state.initial_count, peak, peak, self.budget])

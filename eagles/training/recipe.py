@@ -115,7 +115,6 @@ class BudgetGrowth(Settings, frozen=True, tag_field="kind", tag="budget"):
 
     rounds: Schedule
     gaussians: Count  # for 100 million training pixels; it follows their square root, up to twice this
-    start: Annotated[float, Meta(gt=0, le=1)]  # at most this share of the budget starts from the points
     overgrowth: Annotated[float, Meta(ge=1, le=10)]  # the peak, in budgets
     grown_by: Share
     pruned_after: Share
