@@ -16,6 +16,7 @@ from eagles.training.state import Children, Draw, State
 
 GRADIENT_STATISTICS = slice(Statistic.VIEWS, Statistic.ABSOLUTE_GRADIENT + 1)
 REFERENCE_PIXELS = 1e8
+FEWEST_VIEWS_A_PASS = 100
 MOST_SUITED = 8  # times the budget that suits a scene: a size limit buys no more than that
 
 # A long-axis split, after Improved-GS: the children's offset in standard deviations, and their
@@ -122,7 +123,9 @@ class BudgetControl:
         split = highest(pull * trust**2 * kept, splits) & kept
         state.edit_rows(kept & ~split, _split_lengthwise(state, split.nonzero()[:, 0]))
         state.statistics[:, GRADIENT_STATISTICS] = 0
-        state.statistics[:, Statistic.INFLUENCE :] *= settings.memory
+        # Usefulness is forgotten by passes through the photos, so that a part that few of them show is not.
+        passes = rounds.step / max(state.measures.views, FEWEST_VIEWS_A_PASS)
+        state.statistics[:, Statistic.INFLUENCE :] *= settings.memory**passes
 
 
 def usefulness(state: State) -> Tensor:  # [N]

@@ -20,6 +20,7 @@ class Measures:
     extent: float  # 1.1 x the largest distance from a training camera to their mean
     contraction: Contraction  # about the training cameras
     pixel: float  # the typical width of one in contracted space
+    views: int  # for training
     pixels: int  # in all training photos
     # Training cameras' positions, each with the distance at which the scene's points begin around it.
     clearings: list[tuple[float, float, float, float]]
@@ -37,7 +38,7 @@ class Measures:
         widths = torch.cat([_pixel_widths(camera, points, contraction) for camera in sampled])
         pixel = float(widths.median()) if len(widths) else 1 / cameras[0].focal[0]
         pixels = sum(camera.width * camera.height for camera in cameras)
-        return cls(1.1 * radius, contraction, pixel, pixels, _clearings(eyes, scene.points))
+        return cls(1.1 * radius, contraction, pixel, len(cameras), pixels, _clearings(eyes, scene.points))
 
     def standoff(self, positions: torch.Tensor) -> torch.Tensor:  # [N, 3] -> [N]
         """1 outside every clearing, falling to 0 at a camera."""

@@ -81,7 +81,7 @@ class PaperLatents(Settings, frozen=True, tag_field="kind", tag="paper"):
 class FullLatents(Settings, frozen=True, tag_field="kind", tag="full"):
     """Every attribute is rounded, late in the run, under a penalty on its bits."""
 
-    typical_bytes: ClassVar[float] = 8
+    typical_bytes: ClassVar[float] = 7.5
     rounded_after: Annotated[float, Meta(ge=0, lt=1)]
     position_step: Positive  # pixels, at a typical distance
     log_scale_step: Positive
@@ -120,7 +120,7 @@ class BudgetGrowth(Settings, frozen=True, tag_field="kind", tag="budget"):
     pruned_after: Share
     turnover: Share  # of the Gaussians, replaced in each round until then
     floater_doubt: Amount = 2.0  # the power of `Measures.standoff` by which usefulness is discounted
-    memory: Share = 0.5  # how much of a Gaussian's usefulness is carried into the next round
+    memory: Share = 0.25  # how much of a Gaussian's usefulness is left after a pass through the photos
     min_opacity: Share = 0.005
 
 
