@@ -37,7 +37,7 @@ def load_latents(path: Path) -> tuple[LatentGaussians, Staging]:
 
 
 def _roles(decoder: Decoder) -> tuple[bool, np.ndarray, np.ndarray]:
-    """Whether the first three latents go in an octree, and which latents are predicted and which are floats."""
+    """Whether the first three latents go in an octree, which others are predicted, and which are floats."""
     rounded = decoder.rounded.numpy()
     gridded = len(rounded) >= 3 and bool(rounded[:3].all())
     return gridded, np.flatnonzero(rounded)[3 * gridded :], np.flatnonzero(~rounded)

@@ -57,17 +57,15 @@ class ThresholdControl:
             self._densify(state, drop_large=bool(resets) and state.step > resets[0])
         if state.step in resets:
             ceiling = torch.tensor(self.settings.reset_opacity).logit().item()
-            state.assign(
-                state.latents, OPACITY_LOGIT, state.gaussians().opacity_logits[:, None].clamp_max(ceiling)
-            )
+            capped = state.gaussians().opacity_logits[:, None].clamp_max(ceiling)
+            state.assign(state.latents, OPACITY_LOGIT, capped)
             own = state.latents_of(OPACITY_LOGIT)
             state.first_moments[:, own] = state.second_moments[:, own] = 0
 
     def _densify(self, state: State, drop_large: bool) -> None:
         settings, gaussians = self.settings, state.gaussians()
-        gradients = state.statistics[:, Statistic.GRADIENT] / state.statistics[:, Statistic.VIEWS].clamp_min(
-            1
-        )
+        views = state.statistics[:, Statistic.VIEWS].clamp_min(1)
+        gradients = state.statistics[:, Statistic.GRADIENT] / views
         sizes = gaussians.log_scales.amax(1).exp() / state.measures.extent
         wanted = (gradients >= settings.gradient) & highest(gradients, self.limit - len(state))
         split = wanted & (sizes > settings.clone_below)
@@ -78,10 +76,8 @@ class ThresholdControl:
         cloned, parents = (wanted & ~split & alive).nonzero()[:, 0], (split & alive).nonzero()[:, 0].repeat(2)
         halves, log_scales = state.latents[parents], gaussians.log_scales[parents]
         noise = torch.from_numpy(state.random(Draw.SPLITS).standard_normal((len(parents), 3), np.float32))
-        offsets = (
-            rotation_matrices(gaussians.rotations[parents]) @ (noise.to(halves) * log_scales.exp())[..., None]
-        )
-        state.assign(halves, POSITION, gaussians.positions[parents] + offsets[..., 0])
+        axes = rotation_matrices(gaussians.rotations[parents]) * log_scales.exp()[:, None]
+        state.assign(halves, POSITION, gaussians.positions[parents] + (axes * noise.to(axes)[:, None]).sum(2))
         state.assign(halves, LOG_SCALE, log_scales - math.log(settings.split_shrink))
         children = Children(
             torch.cat([cloned, parents]), torch.cat([state.latents[cloned], halves]), inheritance=0
@@ -107,15 +103,14 @@ class BudgetControl:
             return
         done, peak = state.step / self.steps, self.most_gaussians
         times = [0, settings.grown_by, settings.pruned_after, rounds[-1] / self.steps]
-        wanted = round(
-            np.interp(done, np.minimum(times, times[-1]), [state.initial_count, peak, peak, self.budget])
-        )
+        counts = [state.initial_count, peak, peak, self.budget]
+        wanted = round(np.interp(done, np.minimum(times, times[-1]), counts))
         growing = done <= settings.pruned_after and state.step != rounds[-1]
         gaussians, statistics = state.gaussians(), state.statistics
-        # Beside a camera, a Gaussian looms large and can patch that one photo, at the expense of all other views.
+        # Beside a camera a Gaussian looms large, and can patch that one photo at the cost of other views.
         trust = state.measures.standoff(gaussians.positions) ** settings.floater_doubt
-        staying = round(len(state) * (1 - settings.turnover)) if growing else wanted
-        kept = highest(usefulness(state) * trust, staying)
+        influence = usefulness(state) if settings.weighted_influence else statistics[:, Statistic.INFLUENCE]
+        kept = highest(influence * trust, round(len(state) * (1 - settings.turnover)) if growing else wanted)
         kept &= gaussians.opacity_logits.sigmoid() >= settings.min_opacity
         survivors = int(kept.sum())
         pull = statistics[:, Statistic.ABSOLUTE_GRADIENT] / statistics[:, Statistic.VIEWS].clamp_min(1).sqrt()
@@ -129,7 +124,7 @@ class BudgetControl:
 
 
 def usefulness(state: State) -> Tensor:  # [N]
-    """Influence, weighted by what the loss stands to lose without it."""
+    """Influence weighted by contrast with what lies behind: an estimate of the error that removal adds."""
     return state.statistics[:, Statistic.EFFECT]
 
 
@@ -138,14 +133,12 @@ def _split_lengthwise(state: State, parents: Tensor) -> Children:
     longest, axis = gaussians.log_scales.max(1, keepdim=True)
     directions = rotation_matrices(gaussians.rotations).take_along_dim(axis[:, None], dim=2)[..., 0]
     offsets = directions * longest.exp() * SPLIT_OFFSET
-    log_scales = (gaussians.log_scales + math.log(SPLIT_WIDTH)).scatter(
-        1, axis, longest + math.log(SPLIT_LENGTH)
-    )
+    log_scales = gaussians.log_scales + math.log(SPLIT_WIDTH)
+    log_scales.scatter_(1, axis, longest + math.log(SPLIT_LENGTH))
+    opacities = gaussians.opacity_logits[:, None].sigmoid() * SPLIT_OPACITY
     latents = state.latents[parents]
     state.assign(latents, LOG_SCALE, log_scales)
-    state.assign(
-        latents, OPACITY_LOGIT, (gaussians.opacity_logits[:, None].sigmoid() * SPLIT_OPACITY).logit()
-    )
+    state.assign(latents, OPACITY_LOGIT, opacities.logit())
     latents = latents.repeat(2, 1)
     state.assign(latents, POSITION, torch.cat([gaussians.positions + offsets, gaussians.positions - offsets]))
     return Children(parents.repeat(2), latents, inheritance=1)

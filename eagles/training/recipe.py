@@ -111,7 +111,7 @@ class ThresholdGrowth(Settings, frozen=True, tag_field="kind", tag="threshold"):
 
 
 class BudgetGrowth(Settings, frozen=True, tag_field="kind", tag="budget"):
-    """Splits along long axes to more than a budget, and prunes back to it."""
+    """Splits along long axes to more than a budget, and prunes back to it by influence."""
 
     rounds: Schedule
     gaussians: Count  # for 100 million training pixels; it follows their square root, up to twice this
@@ -119,6 +119,7 @@ class BudgetGrowth(Settings, frozen=True, tag_field="kind", tag="budget"):
     grown_by: Share
     pruned_after: Share
     turnover: Share  # of the Gaussians, replaced in each round until then
+    weighted_influence: bool = True  # False prunes by the paper's plain blend weight
     floater_doubt: Amount = 2.0  # the power of `Measures.standoff` by which usefulness is discounted
     memory: Share = 0.25  # how much of a Gaussian's usefulness is left after a pass through the photos
     min_opacity: Share = 0.005

@@ -21,7 +21,7 @@ DECODER_BYTES = 8000  # with the predictors, generously
 
 @dataclass(frozen=True)
 class SizeLimit:
-    """Steers the rate penalty by the real size, and drops the least useful Gaussians if that is not enough."""
+    """Steers the rate penalty by the real size, and drops the least useful Gaussians if need be."""
 
     coding: FloatCoding
     staging: Staging
