@@ -44,7 +44,7 @@ def unpack(content: bytes, name: str = "the file") -> Painting:
             raise EaglesError(
                 f"{name} is of version {version}, not {VERSION}; update eagles, or restore the file"
             )
-        if len(content) > MAX_BYTES or zlib.crc32(content[PREAMBLE.size :]) != checksum:
+        if zlib.crc32(content[PREAMBLE.size :]) != checksum:
             raise ValueError("its checksum is wrong")
         return _painting(content)
     except (ValueError, IndexError, struct.error) as error:

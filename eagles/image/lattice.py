@@ -19,7 +19,7 @@ OCTAVES = 6  # of length over thickness
 SMALLEST = -1  # log2 of the least standard deviation, in pixels
 SECTORS = 16  # of direction
 POSITION_STEP = 0.65  # standard deviations
-DIRECTIONS = 3.2  # for each unit of length / thickness - thickness / length
+DIRECTIONS = 3.25  # for each unit of length / thickness - thickness / length
 CELLS = 2 ** np.maximum(np.arange(LAYERS) + SMALLEST, 1)  # each layer's cell side, pixels
 # Orthonormal, so that squared error is the same in either.
 OPPONENT_FROM_RGB = np.array([[1, 1, 1], [1, 0, -1], [1, -2, 1]]) / np.sqrt([[3], [2], [6]])

@@ -4,10 +4,11 @@ from pathlib import Path
 import av
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageCms
 
 from eagles.image.__main__ import main
 from eagles.image.container import HEADER_BYTES, load
+from eagles.image.encoding import read_picture
 from eagles.patterns.pattern import Pattern
 from tests.image.oracle import psnr
 
@@ -128,6 +129,14 @@ def test_pictures_as_cameras_and_editors_save_them():
     assert (
         len({encode("--max-bytes 80", f"{name}.png") for name in ("turned", "deep", "clear", "plain")}) == 1
     )
+
+
+def test_a_colour_profile_is_honoured():
+    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    red_for_blue = srgb.replace(b"rXYZ", b"----").replace(b"bXYZ", b"rXYZ").replace(b"----", b"bXYZ")
+    for pixels, profile in ((PICTURE[..., ::-1], red_for_blue), (PICTURE, b"broken")):
+        Image.fromarray(pixels).save("tagged.png", icc_profile=profile)
+        assert psnr(read_picture(Path("tagged.png"), "white"), PICTURE) > 45
 
 
 @pytest.mark.parametrize(
