@@ -9,6 +9,7 @@ COMMANDS = {
     "render": ("eagles.render", "draw a scene's held-out views"),
     "eval": ("eagles.eval", "score runs and print a table"),
     "export": ("eagles.export", "write a scene in another splat format, or as a web page"),
+    "compress": ("eagles.compress", "shrink another trainer's splat file into an .eagles file"),
     "view": ("eagles.view", "open a scene in the browser"),
     "image": ("eagles.image.__main__", "store a picture as a few kilobytes of 2D splats, or draw one"),
     "patterns": ("eagles.patterns.__main__", "paint a picture or a video from random Fourier features"),

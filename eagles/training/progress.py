@@ -40,12 +40,11 @@ class CompileClock(TimingListener):
         return self.duration if self.done else 0.0
 
 
-class Progress:
-    def __init__(self, logs: Path, scene: Scene, recipe: Recipe, first_step: int) -> None:
-        self._recipe = recipe
-        self._view = (scene.held_out_views or scene.training_views)[0]
-        self._board = SummaryWriter(str(logs), purge_step=first_step)
-        # Small pictures are quick, so the time left is reckoned in pixels and not in steps.
+class Bar:
+    """Small pictures are quick, so the time left is reckoned in pixels and not in steps."""
+
+    def __init__(self, recipe: Recipe, first_step: int) -> None:
+        self._recipe, self.status = recipe, ""
         self._bar = tqdm(
             total=sum(map(self._work, range(1, recipe.steps + 1))) + 1e-6,
             initial=sum(map(self._work, range(1, first_step))),
@@ -54,26 +53,48 @@ class Progress:
             smoothing=0.05,
         )
 
+    @property
+    def done(self) -> float:
+        return self._bar.n / self._bar.total
+
     def show(self, state: State) -> None:
-        steps = self._recipe.steps
-        if state.step % (steps // SCALARS + 1) == 0 or state.step == steps:
+        if self._is_due(state, SCALARS):
             loss = float(state.recent_loss)
-            self._bar.set_postfix_str(
-                f"step {state.step}/{steps}, loss {loss:.4f}, {len(state):,} Gaussians", False
-            )
-            resolution = resolution_at(self._recipe.ramp, state.step / steps)
-            for name, value in {"loss": loss, "gaussians": len(state), "resolution": resolution}.items():
-                self._board.add_scalar(f"training/{name}", value, state.step)
-        if state.step % (steps // PICTURES + 1) == 0 or state.step == steps:
-            self._show_picture(state)
+            self.status = f"step {state.step}/{self._recipe.steps}, loss {loss:.4f}, {len(state):,} Gaussians"
+            self._bar.set_postfix_str(self.status, False)
         self._bar.update(self._work(state.step))
 
     def close(self) -> None:
         self._bar.close()
-        self._board.close()
+
+    def _is_due(self, state: State, times: int) -> bool:
+        return state.step % (self._recipe.steps // times + 1) == 0 or state.step == self._recipe.steps
 
     def _work(self, step: int) -> float:
         return FIXED_WORK + resolution_at(self._recipe.ramp, step / self._recipe.steps) ** 2
+
+
+class Progress(Bar):
+    """The bar, and TensorBoard."""
+
+    def __init__(self, logs: Path, scene: Scene, recipe: Recipe, first_step: int) -> None:
+        self._view = (scene.held_out_views or scene.training_views)[0]
+        self._board = SummaryWriter(str(logs), purge_step=first_step)
+        super().__init__(recipe, first_step)
+
+    def show(self, state: State) -> None:
+        if self._is_due(state, SCALARS):
+            loss = float(state.recent_loss)
+            resolution = resolution_at(self._recipe.ramp, state.step / self._recipe.steps)
+            for name, value in {"loss": loss, "gaussians": len(state), "resolution": resolution}.items():
+                self._board.add_scalar(f"training/{name}", value, state.step)
+        if self._is_due(state, PICTURES):
+            self._show_picture(state)
+        super().show(state)
+
+    def close(self) -> None:
+        super().close()
+        self._board.close()
 
     def _show_picture(self, state: State) -> None:
         image, photo = draw(state.gaussians(), self._view.camera).cpu(), self._view.load_photo().over()

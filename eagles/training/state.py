@@ -48,6 +48,7 @@ class State:
     seconds: float = 0.0
     penalty_gain: float = 1.0  # what a size limit has made of the recipe's penalty
     initial_count: int = 0
+    antialiased: bool = False  # only Gaussians from another trainer can be
 
     @classmethod
     def of(cls, coded: "Coded", measures: Measures, seed: int, contracted: bool) -> Self:
@@ -67,7 +68,8 @@ class State:
     def model(self) -> LatentGaussians:
         basis, gains, bias = self.decoder[:-2], self.decoder[-2], self.decoder[-1]
         contraction = self.measures.contraction if self.contracted else None
-        return LatentGaussians(self.latents, Decoder(basis * gains, bias, self.rounded, contraction))
+        decoder = Decoder(basis * gains, bias, self.rounded, contraction)
+        return LatentGaussians(self.latents, decoder, self.antialiased)
 
     @torch.no_grad()
     def gaussians(self, rows: Tensor | slice = slice(None)) -> Gaussians:

@@ -1,0 +1,59 @@
+"""`eagles compress`"""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from eagles.cli import run_command
+
+
+@dataclass(frozen=True)
+class Options:
+    """Shrinks another trainer's splat file into an .eagles file."""
+
+    ckpt: Path
+    """A splat file, a .eagles file or a run folder. It is left as it is."""
+    out: Path
+    """The .eagles file to write."""
+    data: Path | None = None
+    """The scene that it was trained on, to tune on. Without it: renders of the original."""
+    max_mb: float | None = None
+    """The most that the file may take, in 10^6 bytes."""
+    holdout: int | None = None
+    """With --data, every Kth photo by name is kept out of tuning, for scoring. 8 unless given; 0 for none."""
+    steps: int | None = None
+    """Of tuning. 1000 unless given, or at least 2000 with --data."""
+    device: Literal["cpu", "cuda"] | None = None
+    """Without it: the GPU if there is one."""
+
+
+def compress(options: Options) -> None:
+    from eagles.compression.job import compress_file
+
+    outcome = compress_file(
+        options.ckpt,
+        options.out,
+        options.data,
+        options.max_mb,
+        options.holdout,
+        options.steps,
+        options.device,
+    )
+    for when, scores in zip(("Before", "After"), outcome.scores):
+        if scores:
+            print(f"{when}: PSNR {scores['psnr']:.2f} dB, SSIM {scores['ssim']:.3f} on held-out photos")
+    if outcome.fidelity is not None:
+        print(f"PSNR {outcome.fidelity:.1f} dB against the original, from views that were not tuned on")
+    before, after = outcome.counts
+    print(f"{options.out}: {options.out.stat().st_size / 1e6:.2f} MB, {after:,} of {before:,} Gaussians")
+    print(f"Next: eagles view --ckpt {shlex.quote(str(options.out))}")
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    run_command("compress", Options, compress, arguments)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,119 @@
+"""From a splat file, and perhaps its photos, to an .eagles file and its scores."""
+
+import logging
+import math
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+from numba.core.event import install_listener
+
+from eagles import codec
+from eagles.compression.cameras import CHOSEN
+from eagles.compression.renders import RenderedScene
+from eagles.compression.tuning import pruning_step, recipe_for, starting_state, tune
+from eagles.errors import EaglesError
+from eagles.evaluation.photos import load_capture
+from eagles.evaluation.scores import score_views
+from eagles.files import write_whole
+from eagles.formats import splat_file
+from eagles.model.gaussians import Gaussians, Splats
+from eagles.model.scene import Scene
+from eagles.raster import choose_device
+from eagles.training.coding import coding_for
+from eagles.training.progress import Bar, CompileClock
+from eagles.training.recipe import Recipe
+from eagles.training.size_limit import SizeLimit
+from eagles.viewer.staging import load_staged
+
+log = logging.getLogger(__name__)
+
+FEWEST_STEPS = 30
+CHECKED_PHOTOS = 4
+MISMATCH = 13.0  # dB; a flat grey picture scores about this
+# dB between pictures just before and just after pruning. Photos have errors of their own, which hide more.
+KEPT_PSNR, KEPT_PSNR_WITH_PHOTOS = 50.0, 38.0
+
+
+@dataclass(frozen=True)
+class Outcome:
+    counts: tuple[int, int]  # of Gaussians, before and after
+    scores: tuple[dict[str, float], dict[str, float]]  # on held-out photos; empty if there are none
+    fidelity: float | None  # without photos: dB against the original, from views that were not tuned on
+
+
+def compress_file(
+    ckpt: Path,
+    out: Path,
+    data: Path | None = None,
+    max_mb: float | None = None,
+    holdout: int | None = None,
+    steps: int | None = None,
+    device_name: str | None = None,
+) -> Outcome:
+    source = splat_file(ckpt)
+    if out.suffix.lower() != ".eagles" or out.is_dir():
+        raise EaglesError(f"compress writes one .eagles file, which {out} cannot be; choose another --out")
+    if out.exists() and out.samefile(source):
+        raise EaglesError(f"{out} is the file being read; choose another --out")
+    if steps is not None and steps < FEWEST_STEPS:
+        raise EaglesError(f"{steps} steps are too few to tune with; give at least {FEWEST_STEPS}")
+    if max_mb is not None and not 0 < max_mb < math.inf:
+        raise EaglesError(f"no file takes {max_mb} MB; give a positive --max-mb")
+    out.parent.mkdir(parents=True, exist_ok=True)
+    device, splats = choose_device(device_name), load_staged(ckpt)[0]
+    splats = replace(splats, gaussians=splats.gaussians.to(device))
+    recipe = recipe_for(data is not None, steps, max_mb)
+    try:
+        with install_listener("numba:compile", CompileClock()):
+            if data is None:
+                return _without_photos(splats, source, recipe, out)
+            scene = load_capture(ckpt, splats.staging, data, holdout)
+            if steps is None:  # enough to see every photo before pruning
+                stretch = math.ceil((len(scene.training_views) + 2) / pruning_step(recipe))
+                recipe = recipe_for(True, recipe.steps * stretch, max_mb)
+            return _with_photos(splats.gaussians, scene, recipe, out)
+    except (MemoryError, torch.OutOfMemoryError) as error:
+        raise EaglesError(f"memory ran out on {ckpt}; take a part with `eagles export --crop`") from error
+
+
+def _without_photos(splats: Splats, source: Path, recipe: Recipe, out: Path) -> Outcome:
+    log.info(f"Choosing views of the {len(splats.gaussians):,} Gaussians to tune against")
+    scene = RenderedScene.of(splats, recipe.steps)
+    kept_psnr = KEPT_PSNR if pruning_step(recipe) >= 2 * CHOSEN else None
+    result = _write_tuned(splats.gaussians, scene, recipe, kept_psnr, out)
+    if source.suffix.lower() == ".eagles" and out.stat().st_size >= source.stat().st_size:
+        log.warning(f"{source} is already smaller, so it is copied as it is; give a --max-mb to shrink it")
+        write_whole(out, source.read_bytes())
+        result = splats.gaussians
+    return Outcome((len(splats.gaussians), len(result)), ({}, {}), scene.fidelity(result))
+
+
+def _with_photos(original: Gaussians, scene: Scene, recipe: Recipe, out: Path) -> Outcome:
+    views = scene.training_views
+    match = score_views(original, views[:: len(views) // CHECKED_PHOTOS + 1]).get("psnr", math.inf)
+    if match < MISMATCH:
+        raise EaglesError(
+            f"the file scores only {match:.1f} dB on these photos, so it is of another scene or was moved; "
+            "give the --data that it was trained on, or none"
+        )
+    log.info(f"Tuning on {len(views)} photos ({len(scene.held_out_views)} more held out)")
+    kept_psnr = KEPT_PSNR_WITH_PHOTOS if pruning_step(recipe) >= len(views) + 2 else None
+    result = _write_tuned(original, scene, recipe, kept_psnr, out)
+    before, after = (score_views(each, scene.held_out_views) for each in (original, result))
+    return Outcome((len(original), len(result)), (before, after), None)
+
+
+def _write_tuned(
+    original: Gaussians, scene: Scene, recipe: Recipe, kept_psnr: float | None, out: Path
+) -> Gaussians:
+    """Returns what the file decodes to."""
+    SizeLimit(coding_for(recipe), scene.staging()).check_room()
+    state = starting_state(original, scene, recipe)
+    with closing(Bar(recipe, state.step + 1)) as bar:
+        for _ in tune(state, scene, recipe, kept_psnr):
+            bar.show(state)
+    codec.save(out, state.model(), scene.staging())
+    del state
+    return codec.load(out).gaussians.to(original.attributes.device)

@@ -1,0 +1,3 @@
+from tests.evaluation.runs import trained
+
+__all__ = ["trained"]
