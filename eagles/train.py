@@ -11,7 +11,8 @@ def train(options: Options) -> None:
     planned = plan(options)
     from eagles.training.run import carry_out
 
-    run, metrics = carry_out(*planned, options.device, options.resume)
+    view_at = (options.host, options.port) if options.view else None
+    run, metrics = carry_out(*planned, options.device, options.resume, view_at)
     scores = "No photo was held out, so there are no scores"
     if metrics["psnr"] is not None:
         scores = f"PSNR {metrics['psnr']:.2f} dB, SSIM {metrics['ssim']:.3f} on held-out photos"

@@ -43,6 +43,12 @@ class Options:
     """Another run's config.toml, to repeat. Other options override it."""
     resume: bool = False
     """Continue this run from its checkpoint, or start it if there is none."""
+    view: bool = False
+    """Show the scene in the browser while it trains, at an address that is printed."""
+    host: str = "127.0.0.1"
+    """The address that --view listens on."""
+    port: int = 0
+    """Its port. By default, any free one."""
 
 
 class Config(Settings, frozen=True, kw_only=True):

@@ -4,9 +4,9 @@ import logging
 import signal
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from filelock import FileLock, Timeout
@@ -29,6 +29,9 @@ from eagles.training.recipe import Recipe
 from eagles.training.start import initial_state
 from eagles.training.state import State
 
+if TYPE_CHECKING:
+    from eagles.viewer.live import LiveView
+
 log = logging.getLogger(__name__)
 
 CHECKPOINT_SECONDS = 45
@@ -36,7 +39,11 @@ SUMMARY = {"psnr", "ssim", "bytes", "gaussians", "photos", "train_seconds"}
 
 
 def carry_out(
-    run: RunFolder | None, config: Config, device_name: str | None, resume: bool
+    run: RunFolder | None,
+    config: Config,
+    device_name: str | None,
+    resume: bool,
+    view_at: tuple[str, int] | None = None,
 ) -> tuple[RunFolder, dict[str, Any]]:
     """Starts, continues or reports the run, and returns its folder and metrics."""
     if run is not None and run.scene_file.exists() and (metrics := readable_metrics(run)).keys() >= SUMMARY:
@@ -44,7 +51,7 @@ def carry_out(
         return run, metrics
     device = choose_device(device_name)
     run = run or new_run(config)
-    with _claimed(run):
+    with _claimed(run), ExitStack() as stack:
         if not resume:
             refuse_if_taken(run)
         state = load_checkpoint(run.checkpoint_file, device) if run.checkpoint_file.exists() else None
@@ -54,11 +61,12 @@ def carry_out(
         else:
             log.info(f"Resuming after step {state.step}")
         steps = train(state, scene, config.recipe)
+        live = stack.enter_context(closing(_live_view(scene, state, *view_at))) if view_at else None
         write_config(run.config_file, config)
         views = f"{len(scene.training_views)} photos ({len(scene.held_out_views)} more held out)"
         log.info(f"Training {run.path} on {views}, with {config.preset} on {device.type}")
         try:
-            _supervise(steps, run, state, scene, config.recipe)
+            _supervise(steps, run, state, scene, config.recipe, live)
         except (MemoryError, torch.OutOfMemoryError) as error:
             raise EaglesError(
                 f"memory ran out with {len(state):,} Gaussians; train again with a lower --max-gaussians or --max-width"
@@ -95,17 +103,29 @@ def _load(run: RunFolder, config: Config) -> Scene:
     return load_scene(data, config.holdout, config.max_width, run.workspace)
 
 
-def _supervise(steps: Iterator[int], run: RunFolder, state: State, scene: Scene, recipe: Recipe) -> None:
+def _live_view(scene: Scene, state: State, host: str, port: int) -> "LiveView":
+    from eagles.viewer.live import LiveView  # viser is slow to import
+
+    live = LiveView(scene, state.gaussians(), host, port)
+    log.info(f"Watch at {live.url}")
+    return live
+
+
+def _supervise(
+    steps: Iterator[int], run: RunFolder, state: State, scene: Scene, recipe: Recipe, live: "LiveView | None"
+) -> None:
     compiling, seconds_before = CompileClock(), state.seconds
     progress = Progress(run.logs, scene, recipe, state.step + 1)
     began = saved = time.monotonic()
     with closing(progress), install_listener("numba:compile", compiling), _deferred_signals() as signals:
         for step in steps:
             progress.show(state)
+            if live:
+                live.show(state.model, progress.done, progress.status)
             if step == recipe.steps:
                 codec.save(run.scene_file, state.model(), scene.staging())
             now = time.monotonic()
-            state.seconds = seconds_before + now - began - compiling.seconds
+            state.seconds = seconds_before + now - began - compiling.seconds - (live.seconds if live else 0)
             if signals or step == recipe.steps or now - saved >= CHECKPOINT_SECONDS:
                 save_checkpoint(run.checkpoint_file, state)
                 saved = now
