@@ -26,9 +26,11 @@ class Fitted:
     staging: Staging
 
 
-def fit(scene: Scene, recipe: Recipe | str = "default", seed: int = 0, device: str | None = None) -> Fitted:
+def fit(
+    scene: Scene, recipe: Recipe | str | Path = "default", seed: int = 0, device: str | None = None
+) -> Fitted:
     """Trains with a recipe or a preset's name, on the GPU if there is one. Writes nothing."""
-    recipe = load_recipe(recipe) if isinstance(recipe, str) else recipe
+    recipe = recipe if isinstance(recipe, Recipe) else load_recipe(recipe)
     state = initial_state(scene, recipe, seed, choose_device(device))
     for _ in train(state, scene, recipe):
         pass

@@ -1,8 +1,12 @@
 """What the commands share: parsing their options and reporting failures in one line."""
 
+import io
 import logging
+import re
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import redirect_stderr
+from itertools import takewhile
 from typing import TypeVar
 
 import tyro
@@ -25,8 +29,21 @@ def run_command(
     logger.handlers = [logging.StreamHandler()]
     logger.setLevel(logging.INFO)
     try:
-        command(tyro.cli(options_type, prog=f"eagles {name}", args=arguments))
+        command(_parse(name, options_type, arguments))
     except (EaglesError, OSError) as error:
         sys.exit(f"eagles {name}: {' '.join(str(error).splitlines())}")
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
+
+
+def _parse(name: str, options_type: type[Options], arguments: Sequence[str] | None) -> Options:
+    with redirect_stderr(io.StringIO()) as panel:
+        try:
+            return tyro.cli(options_type, prog=f"eagles {name}", args=arguments)
+        except SystemExit as stop:
+            if not stop.code:  # after --help
+                raise
+    # tyro draws a box, in which the cause comes before the first gap or rule.
+    lines = re.findall(r"│(.*)│", re.sub(r"\x1b\[[\d;]*m", "", panel.getvalue()))
+    cause = " ".join(" ".join(takewhile(lambda line: line.strip(" ─"), lines)).split())
+    raise EaglesError(f"{cause.rstrip('.') or 'wrong options'}; see --help")

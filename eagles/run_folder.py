@@ -1,6 +1,9 @@
 """The files of a run."""
 
 import json
+import os
+import shlex
+import subprocess
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,6 +43,14 @@ class RunFolder:
     def workspace(self) -> Path:
         """For what is derived from the input, such as the demo's photos."""
         return self.path / "capture"
+
+    def command(self, start: str) -> str:
+        """A line for the user's shell that ends in this folder."""
+        quote = subprocess.list2cmdline if os.name == "nt" else shlex.join
+        program = os.environ.get(
+            "EAGLES_PROGRAM", "eagles"
+        )  # set by scripts/run.py, whose venv is not on PATH
+        return f"{program} {start} {quote([str(self.path)])}"
 
     def read_config(self) -> dict[str, Any]:
         return read_toml(self.config_file)

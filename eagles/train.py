@@ -1,6 +1,5 @@
 """`eagles train`: fits a scene to photos."""
 
-import shlex
 from collections.abc import Sequence
 
 from eagles.cli import run_command
@@ -16,11 +15,12 @@ def train(options: Options) -> None:
     scores = "No photo was held out, so there are no scores"
     if metrics["psnr"] is not None:
         scores = f"PSNR {metrics['psnr']:.2f} dB, SSIM {metrics['ssim']:.3f} on held-out photos"
-    minutes, seconds = divmod(round(metrics["train_seconds"]), 60)
     print(scores)
     print(f"{run.scene_file}: {metrics['bytes'] / 1e6:.2f} MB, {metrics['gaussians']:,} Gaussians")
-    print(f"Trained in {minutes} min {seconds} s")
-    print(f"Next: eagles render --ckpt {shlex.quote(str(run.path))}")
+    if metrics["train_seconds"] is not None:
+        minutes, seconds = divmod(round(metrics["train_seconds"]), 60)
+        print(f"Trained in {minutes} min {seconds} s")
+    print(f"Next: {run.command('render --ckpt')}")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -5,6 +5,8 @@ python scripts/run.py test [OPTIONS]     the tests
 python scripts/run.py lint               ruff, mypy and the import layers
 """
 
+from __future__ import annotations  # so that an old Python gets as far as the check of its version
+
 import hashlib
 import os
 import platform
@@ -75,7 +77,7 @@ def main() -> int:
     command, *arguments = sys.argv[1:]
     set_up(for_development=command in ("test", "lint"))
     if command == "lint":
-        return max(call(*linter, folder=ROOT) for linter in LINTERS)
+        return sum(call(*linter, folder=ROOT) != 0 for linter in LINTERS)
     if command == "test":
         return call("python", "-m", "pytest", *arguments, folder=ROOT)
     return call("eagles", command, *arguments)

@@ -92,23 +92,27 @@ def decode(content: bytes) -> tuple[LatentGaussians, Staging]:
         raise ValueError("it is damaged or cut short (its checksum is wrong)")
     count, antialiased, depth, *corner, stream_size = reader.unpack(_COUNTS)
     # At least a byte a Gaussian, so that a small file cannot ask for much memory.
-    if count > min(len(content), MAX_GAUSSIANS) or depth > MORTON_BITS:
+    if count > min(len(content), MAX_GAUSSIANS):
         raise ValueError(
             f"it claims {count:,} Gaussians, more than it can hold or the limit of {MAX_GAUSSIANS:,}"
         )
+    if depth > MORTON_BITS:
+        raise ValueError("its octree is too deep")
     staging, decoder = header.read_staging(reader), header.read_decoder(reader)
     gridded, predicted, floats = _roles(decoder)
     weights = reader.array("<i2", len(predicted), 2, columns.FEATURES)
     float_values = reader.array("<f4", count, len(floats))
     coder = rans.decoder(reader.take(stream_size))
 
-    table, cells = np.empty((count, len(decoder.rounded)), np.float32), np.zeros((count, 3), np.int64)
-    table[:, floats] = float_values
+    cells = np.zeros((count, 3), np.int64)
     if gridded and count:
         cells = morton_cells(torch.from_numpy(octree.code_cells(coder, cells[:, 0], depth))).numpy()
-        table[:, :3] = cells + corner
-    values = np.zeros((count, len(predicted)), np.int32)
-    table[:, predicted] = columns.code_columns(coder, values, columns.find_neighbours(cells), weights)
+    values = np.empty((count, len(predicted)), np.int32)
+    values = columns.code_columns(coder, values, columns.find_neighbours(cells), weights)
     if not rans.is_exhausted(coder):
         raise ValueError("its coded latents do not end where they should")
+    table = np.empty((count, len(decoder.rounded)), np.float32)
+    table[:, floats], table[:, predicted] = float_values, values
+    if gridded:
+        table[:, :3] = cells + corner
     return LatentGaussians(torch.from_numpy(table), decoder, bool(antialiased)), staging

@@ -109,7 +109,7 @@ def fit_weights(values: np.ndarray, neighbours: np.ndarray) -> np.ndarray:  # [c
 def _code_rows(
     coder: rans.Coder, models: np.ndarray, padded: np.ndarray, neighbours: np.ndarray, weights: np.ndarray
 ) -> None:
-    _walk(coder, models, padded, neighbours, weights)
+    _walk(coder, models, padded, neighbours, weights)  # inlined, so that it counts no references
 
 
 @inlined
@@ -118,6 +118,8 @@ def _walk(
 ) -> None:
     features = scratch(1, np.int64)
     for row in range(len(neighbours)):
+        if rans.has_overrun(coder):
+            return
         _start_row(neighbours[row, 3], features)
         for column in range(padded.shape[1]):
             _look_around(padded, neighbours, row, column, features)
@@ -145,6 +147,7 @@ def code_columns(
     coder: rans.Coder, values: np.ndarray, neighbours: np.ndarray, weights: np.ndarray
 ) -> np.ndarray:
     """Codes an [N, columns] int32 table. When decoding, only its shape is read."""
-    padded = _padded(values)
+    # Untouched zeros take no memory, so a file that claims too much is refused before it costs any.
+    padded = np.zeros((len(values) + 1, values.shape[1]), np.int32) if coder.decoding else _padded(values)
     _code_rows(coder, rans.new_number_models(len(weights) * SPREADS * OFFSETS), padded, neighbours, weights)
     return padded[1:]

@@ -18,8 +18,8 @@ Numbers = TypeVar("Numbers", tuple, np.ndarray)
 class Reader:
     """Raises ValueError rather than read past the end, so no size in a file is trusted."""
 
-    def __init__(self, content: bytes, place: int = 0) -> None:
-        self._content, self._place = memoryview(content), place
+    def __init__(self, content: bytes) -> None:
+        self._content, self._place = memoryview(content), 0
 
     def take(self, count: int) -> bytes:
         if count > len(self._content) - self._place:

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.errors import TypingError
 from numba.extending import intrinsic, models, overload, register_model
 
 from eagles.maths.kernels import FAST_MATH, inlined
@@ -252,6 +253,12 @@ def _access(result: Any, emit: _Emit, memory: Any, *others: Any) -> Any:
     return result(memory, types.intp, *others), generate
 
 
+def _of_floats(memory: Any) -> Any:
+    if memory.dtype != types.float32:
+        raise TypingError(f"lanes are float32, and this memory holds {memory.dtype}")
+    return memory
+
+
 def _as(builder: Any, pointer: _Value, kind: Any) -> _Value:
     return builder.bitcast(pointer, kind.as_pointer())
 
@@ -276,12 +283,12 @@ def address(_: Any, memory: Any, offset: Any) -> Any:
 
 @intrinsic
 def load(_: Any, memory: Any, offset: Any) -> Any:
-    return _access(_LANES, _load, memory)
+    return _access(_LANES, _load, _of_floats(memory))
 
 
 @intrinsic
 def store(_: Any, memory: Any, offset: Any, value: Any) -> Any:
-    return _access(types.none, _store, memory, _LANES)
+    return _access(types.none, _store, _of_floats(memory), _LANES)
 
 
 @intrinsic
@@ -327,7 +334,7 @@ def load_first(_: Any, memory: Any, offset: Any, count: Any) -> Any:
                 builder.store(_call(builder, f"llvm.masked.load.{name}.p0", kind, *operands), result)
         return builder.uitofp(builder.load(result), _FLOATS) if is_bytes else builder.load(result)
 
-    return _access(_LANES, emit, memory, types.intp)
+    return _access(_LANES, emit, memory if is_bytes else _of_floats(memory), types.intp)
 
 
 @intrinsic
@@ -342,7 +349,7 @@ def store_first(_: Any, memory: Any, offset: Any, count: Any, value: Any) -> Any
                 operands = value, _as(builder, pointer, _FLOATS), _INT(1), _first_lanes(builder, count)
                 _call(builder, "llvm.masked.store.v16f32.p0", ir.VoidType(), *operands)
 
-    return _access(types.none, emit, memory, types.intp, _LANES)
+    return _access(types.none, emit, _of_floats(memory), types.intp, _LANES)
 
 
 @intrinsic

@@ -85,6 +85,12 @@ def _encode(intervals: np.ndarray) -> np.ndarray:
 
 
 @inlined
+def has_overrun(coder: Coder) -> bool:
+    """Whether a decoder has read past its stream, after which nothing that it gives is of use."""
+    return coder.decoding and coder.registers[_PLACE] > len(coder.stream)
+
+
+@inlined
 def bit_length(value: int) -> int:
     return 64 - leading_zeros(np.int64(value))
 

@@ -32,6 +32,10 @@ class Gaussians:
     attributes: Tensor  # [N, 11 + 3K] float32, for K = 1, 4, 9 or 16 harmonics
     antialiased: bool = False  # whether opacity is meant to be compensated for the screen-space blur
 
+    def __post_init__(self) -> None:
+        if self.attributes.ndim != 2 or self.attributes.shape[1] < attribute_count(0):
+            raise ValueError(f"attributes must be [N, 11 + 3K], not {list(self.attributes.shape)}")
+
     @classmethod
     def from_parts(
         cls,

@@ -45,7 +45,7 @@ class Statistic(IntEnum):
     GRADIENT = 1  # norm of the loss's gradient by its screen position, in units of half the picture
     ABSOLUTE_GRADIENT = 2  # the same, of the per-pixel absolute gradients
     INFLUENCE = 3  # alpha x transmittance, summed over pixels
-    EFFECT = 4  # the absolute gradient squared, which grows as area x contrast², like the error its removal would add
+    EFFECT = 4  # the absolute gradient squared: it grows as area x contrast², as the error of removal does
 
 
 @dataclass(frozen=True, eq=False)

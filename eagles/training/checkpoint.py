@@ -30,6 +30,10 @@ class _Scalars(msgspec.Struct, forbid_unknown_fields=True):
     penalty_gain: float
     initial_count: int
 
+    def __post_init__(self) -> None:
+        if not (0 <= self.adam_start <= self.step and self.seed >= 0 and self.measures.clearings):
+            raise ValueError("its counts are impossible")
+
 
 def save_checkpoint(path: Path, state: State) -> None:
     tensors = {name: value.detach().cpu() for name, value in vars(state).items() if isinstance(value, Tensor)}

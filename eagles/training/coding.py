@@ -23,7 +23,7 @@ from eagles.training.recipe import FullLatents, PaperLatents, Recipe
 from eagles.training.state import Block, Coded, State
 
 OPACITY_RANGE = -6.0, 5.0  # logits beyond it look the same, and would only cost bits
-FINEST_GRID = 2**-14  # of the contraction's radius; float32 latents could not move within finer cells
+FINEST_GRID = 2**-18  # of the contraction's radius, so that all of space fits the file's octree
 SAMPLED_ROWS = 2048  # for the latents' typical sizes
 
 

@@ -20,11 +20,11 @@ class Options:
     """Fits a scene of 3D Gaussians to photos, and writes it as a small .eagles file."""
 
     data: Path | None = None
-    """A COLMAP folder, a transforms.json folder, a folder of photos or a video. Without it: a built-in demo."""
+    """A COLMAP folder, a transforms.json folder, a folder of photos or a video. Without it: the demo."""
     out: Path | None = None
     """The run's folder. Without it: a new one under runs/."""
     preset: str | None = None
-    """quick, default, best, paper, paper-small, paper-fast, 3dgs or a .toml file. The demo's default is quick."""
+    """quick, default, best, paper, paper-small, paper-fast, 3dgs or a .toml file. The demo uses quick."""
     steps: int | None = None
     """In place of the preset's. Its schedule is stretched to fit."""
     max_mb: float | None = None
@@ -77,6 +77,8 @@ def plan(options: Options) -> tuple[RunFolder | None, Config]:
         run = RunFolder(max(alike, key=lambda path: path.stat().st_mtime).parent) if alike else None
     elif run is not None:
         refuse_if_taken(run)
+        if config.data is None and run.workspace.exists():
+            raise EaglesError(f"the demo would overwrite {run.workspace}; pass --data, or give another --out")
     return run, config
 
 
@@ -114,7 +116,7 @@ def write_config(path: Path, config: Config) -> None:
 def _requested(options: Options, base: Config | None) -> Config:
     table: dict[str, Any] = _table(base) if base else {"preset": "default" if options.data else "quick"}
     # A saved recipe outlives its preset, which a later release may have improved.
-    if base is None or options.preset not in (None, base.preset):
+    if base is None or options.preset not in (None, base.preset) or str(options.preset).endswith(".toml"):
         table["preset"] = options.preset or table["preset"]
         table["recipe"] = _table(load_recipe(table["preset"]))
     data = str(options.data.expanduser().resolve()) if options.data else None

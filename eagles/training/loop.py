@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import torch
+
 from eagles.model.scene import Scene
 from eagles.raster import backend_for
 from eagles.training.coding import coding_for
@@ -14,6 +16,7 @@ from eagles.training.targets import Targets
 LOSS_MEMORY = 100  # steps
 
 
+@torch.enable_grad()
 def train(state: State, scene: Scene, recipe: Recipe) -> Iterator[int]:
     """Takes the steps that `state` has left, and yields the number of each when it is done."""
     backend, coding = backend_for(state.latents.device), coding_for(recipe)

@@ -1,5 +1,6 @@
 """The sizes of a scene that recipes are written in."""
 
+import zlib
 from dataclasses import dataclass
 from typing import Self
 
@@ -12,6 +13,7 @@ from eagles.model.scene import Scene
 
 SAMPLED_VIEWS, SAMPLED_POINTS, SAMPLED_EYES = 64, 4096, 512
 ROWS_AT_ONCE = 8192
+STRAY = 3  # times as far out as nine cameras in ten
 NARROWEST = 0.1  # the cameras' spread counts as at least this share of their distance to the scene
 
 
@@ -21,6 +23,7 @@ class Measures:
     contraction: Contraction  # about the training cameras
     pixel: float  # the typical width of one in contracted space
     views: int  # for training
+    split: int  # as `split_of` gives it
     pixels: int  # in all training photos
     # Training cameras' positions, each with the distance at which the scene's points begin around it.
     clearings: list[tuple[float, float, float, float]]
@@ -30,15 +33,16 @@ class Measures:
         cameras = [view.camera for view in scene.training_views]
         eyes = torch.stack([camera.position for camera in cameras])
         centre, points = eyes.mean(0), scene.points[:: len(scene.points) // SAMPLED_POINTS + 1]
-        spread, distance = (eyes - centre).norm(dim=1).max(), (points - centre).norm(dim=1).median()
-        radius = max(float(spread), NARROWEST * float(distance)) or 1.0
-        x, y, z = centre.tolist()
-        contraction = Contraction((x, y, z), radius)
+        least = NARROWEST * float((points - eyes.median(0).values).norm(dim=1).median()) or 1e-6
+        extent = 1.1 * max(float((eyes - centre).norm(dim=1).max()), least)
+        contraction = _contraction(eyes, least)
         sampled = cameras[:: len(cameras) // SAMPLED_VIEWS + 1]
         widths = torch.cat([_pixel_widths(camera, points, contraction) for camera in sampled])
         pixel = float(widths.median()) if len(widths) else 1 / cameras[0].focal[0]
         pixels = sum(camera.width * camera.height for camera in cameras)
-        return cls(1.1 * radius, contraction, pixel, len(cameras), pixels, _clearings(eyes, scene.points))
+        return cls(
+            extent, contraction, pixel, len(cameras), split_of(scene), pixels, _clearings(eyes, scene.points)
+        )
 
     def standoff(self, positions: torch.Tensor) -> torch.Tensor:  # [N, 3] -> [N]
         """1 outside every clearing, falling to 0 at a camera."""
@@ -49,6 +53,19 @@ class Measures:
             for rows in positions.split(ROWS_AT_ONCE)
         ]
         return torch.cat(shares).clamp_max(1)
+
+
+def split_of(scene: Scene) -> int:
+    """A checksum of which photos are for training."""
+    return zlib.crc32(ascii([view.name for view in scene.training_views]).encode())
+
+
+def _contraction(eyes: torch.Tensor, least_radius: float) -> Contraction:
+    """Holds the cameras, but for strays, which would leave the position grid too coarse for the rest."""
+    distances = (eyes - eyes.median(0).values).norm(dim=1)
+    eyes = eyes[distances <= STRAY * distances.quantile(0.9, interpolation="lower")]
+    x, y, z = eyes.mean(0).tolist()
+    return Contraction((x, y, z), max(float((eyes - eyes.mean(0)).norm(dim=1).max()), least_radius))
 
 
 def _clearings(eyes: torch.Tensor, points: torch.Tensor) -> list[tuple[float, float, float, float]]:

@@ -174,11 +174,11 @@ def _read_preset(preset: str) -> dict[str, Any]:
 
 
 def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    """A table that names a kind replaces the base's, and `false` in place of a table removes it."""
+    """A table that names a kind replaces the base's, and `false` turns the ramp or the pruning off."""
     merged = dict(base)
     for name, value in changes.items():
-        if isinstance(base.get(name), dict) and value is False:
-            del merged[name]
+        if name in ("ramp", "pruning") and value is False:
+            merged.pop(name, None)
         elif isinstance(base.get(name), dict) and isinstance(value, dict) and "kind" not in value:
             merged[name] = _merged(base[name], value)
         elif value is not None:

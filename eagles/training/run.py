@@ -24,6 +24,7 @@ from eagles.run_folder import RunFolder
 from eagles.training.checkpoint import load_checkpoint, save_checkpoint
 from eagles.training.config import Config, new_run, refuse_if_taken, write_config
 from eagles.training.loop import train
+from eagles.training.measures import split_of
 from eagles.training.progress import CompileClock, Progress
 from eagles.training.recipe import Recipe
 from eagles.training.start import initial_state
@@ -46,32 +47,55 @@ def carry_out(
     view_at: tuple[str, int] | None = None,
 ) -> tuple[RunFolder, dict[str, Any]]:
     """Starts, continues or reports the run, and returns its folder and metrics."""
-    if run is not None and run.scene_file.exists() and (metrics := readable_metrics(run)).keys() >= SUMMARY:
+    is_trained = run is not None and _is_whole(run.scene_file)
+    if run is not None and is_trained and (metrics := readable_metrics(run)).keys() >= SUMMARY:
         log.info(f"{run.path} is already finished")
         return run, metrics
     device = choose_device(device_name)
     run = run or new_run(config)
-    with _claimed(run), ExitStack() as stack:
+    with _claimed(run):
         if not resume:
             refuse_if_taken(run)
         state = load_checkpoint(run.checkpoint_file, device) if run.checkpoint_file.exists() else None
         scene = _load(run, config)
-        if state is None:
-            state = initial_state(scene, config.recipe, config.seed, device)
-        else:
-            log.info(f"Resuming after step {state.step}")
-        steps = train(state, scene, config.recipe)
+        if state is not None and state.measures.split != split_of(scene):
+            raise EaglesError(
+                f"{run.path} was started on other photos; put those back, or give another --out"
+            )
+        if not is_trained:
+            state = state or initial_state(scene, config.recipe, config.seed, device)
+            _train(run, config, state, scene, view_at)
+        return run, _score(run, config, state.seconds if state else None, scene, device)
+
+
+def _is_whole(scene_file: Path) -> bool:
+    try:
+        codec.load_latents(scene_file)
+    except (EaglesError, FileNotFoundError):
+        return False
+    return True
+
+
+def _train(
+    run: RunFolder, config: Config, state: State, scene: Scene, view_at: tuple[str, int] | None
+) -> None:
+    with ExitStack() as stack:
         live = stack.enter_context(closing(_live_view(scene, state, *view_at))) if view_at else None
         write_config(run.config_file, config)
         views = f"{len(scene.training_views)} photos ({len(scene.held_out_views)} more held out)"
-        log.info(f"Training {run.path} on {views}, with {config.preset} on {device.type}")
+        log.info(f"Training {run.path} on {views}, with {config.preset} on {state.latents.device.type}")
+        if state.step:
+            log.info(f"Resuming after step {state.step}")
+        if state.step == config.recipe.steps:
+            codec.save(run.scene_file, state.model(), scene.staging())
         try:
-            _supervise(steps, run, state, scene, config.recipe, live)
-        except (MemoryError, torch.OutOfMemoryError) as error:
-            raise EaglesError(
-                f"memory ran out with {len(state):,} Gaussians; train again with a lower --max-gaussians or --max-width"
-            ) from error
-        return run, _finish(run, state, scene, device)
+            _supervise(run, state, scene, config.recipe, live)
+        except (MemoryError, RuntimeError) as error:
+            # torch has a type for the GPU's running out, but only a message for the CPU's.
+            if not (isinstance(error, MemoryError | torch.OutOfMemoryError) or "CPUAllocator" in str(error)):
+                raise
+            advice = "free some and add --resume, or train anew with a lower --max-gaussians or --max-width"
+            raise EaglesError(f"memory ran out with {len(state):,} Gaussians; {advice}") from error
 
 
 @contextmanager
@@ -111,14 +135,12 @@ def _live_view(scene: Scene, state: State, host: str, port: int) -> "LiveView":
     return live
 
 
-def _supervise(
-    steps: Iterator[int], run: RunFolder, state: State, scene: Scene, recipe: Recipe, live: "LiveView | None"
-) -> None:
+def _supervise(run: RunFolder, state: State, scene: Scene, recipe: Recipe, live: "LiveView | None") -> None:
     compiling, seconds_before = CompileClock(), state.seconds
     progress = Progress(run.logs, scene, recipe, state.step + 1)
     began = saved = time.monotonic()
     with closing(progress), install_listener("numba:compile", compiling), _deferred_signals() as signals:
-        for step in steps:
+        for step in train(state, scene, recipe):
             progress.show(state)
             if live:
                 live.show(state.model, progress.done, progress.status)
@@ -131,7 +153,7 @@ def _supervise(
                 saved = now
             if signals:
                 raise EaglesError(
-                    f"stopped after step {step}; continue with `eagles train --resume --out {run.path}`"
+                    f"stopped after step {step}; continue with: {run.command('train --resume --out')}"
                 )
 
 
@@ -153,9 +175,9 @@ def _deferred_signals() -> Iterator[list[int]]:
             signal.signal(number, handler)
 
 
-def _finish(run: RunFolder, state: State, scene: Scene, device: torch.device) -> dict[str, Any]:
-    if not run.scene_file.exists():
-        codec.save(run.scene_file, state.model(), scene.staging())
+def _score(
+    run: RunFolder, config: Config, seconds: float | None, scene: Scene, device: torch.device
+) -> dict[str, Any]:
     gaussians = codec.load(run.scene_file).gaussians
     scores = score_views(gaussians.to(device), scene.held_out_views)
     metrics = {
@@ -164,8 +186,8 @@ def _finish(run: RunFolder, state: State, scene: Scene, device: torch.device) ->
         "bytes": run.scene_file.stat().st_size,
         "gaussians": len(gaussians),
         "photos": len(scene.training_views) + len(scene.held_out_views),
-        "steps": state.step,
-        "train_seconds": round(state.seconds, 2),
+        "steps": config.recipe.steps,
+        "train_seconds": seconds and round(seconds, 2),
         "device": device.type,
     }
     run.write_metrics(metrics)

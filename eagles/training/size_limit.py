@@ -16,7 +16,7 @@ AIM = 0.995  # of the limit
 HEADROOM = 0.15  # above the aim at first, since the penalty goes on shrinking the file
 STEERING = 3.0  # the penalty is multiplied by the excess to this power
 GAIN_RANGE = 0.02, 4.0
-DECODER_BYTES = 8000  # with the predictors, generously
+DECODER_BYTES = 12_000  # with the predictors, generously
 
 
 @dataclass(frozen=True)
@@ -32,10 +32,8 @@ class SizeLimit:
 
     def check_room(self) -> None:
         """Fails before any training if even the parts that every file has do not fit."""
-        if self.limit < math.inf and self.limit < (least := _least_size(self.staging)):
-            raise EaglesError(
-                f"no file of this scene is that small; raise --max-mb to at least {least / 1e6:.3f}"
-            )
+        if self.limit < (least := len(pack_staging(self.staging)) + DECODER_BYTES):
+            raise _too_small(least)
 
     def after_step(self, state: State) -> None:
         coding, steps = self.coding, self.coding.recipe.steps
@@ -59,14 +57,12 @@ class SizeLimit:
     def _drop_to(self, state: State, limit: float) -> None:
         while (size := self._size(state)) > limit:
             if len(state) == 1:
-                raise EaglesError(
-                    f"no file of this scene is that small; raise --max-mb above {size / 1e6:.3f}"
-                )
+                raise _too_small(size)
             state.edit_rows(highest(usefulness(state), max(1, int(len(state) * limit / size * 0.999))))
 
     def _size(self, state: State) -> int:
         return len(codec.encode(state.model(), self.staging))
 
 
-def _least_size(staging: Staging) -> int:
-    return len(pack_staging(staging)) + DECODER_BYTES
+def _too_small(least: int) -> EaglesError:
+    return EaglesError(f"no file of this scene is that small; raise --max-mb to {(least // 1000 + 1) / 1000}")

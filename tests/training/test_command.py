@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -115,11 +116,43 @@ def test_a_damaged_checkpoint_is_refused(train, tmp_path, monkeypatch, damage):
         (["--steps", "0"], "steps"),
         (["--max-mb", "0.001"], "--max-mb"),
         (["--holdout", "1"], "holdout"),
+        (["--steps", "many"], "--steps"),
+        (["--stepz", "3"], "--stepz"),
     ],
 )
 def test_bad_input_gets_one_line_and_leaves_no_run(train, tmp_path, arguments, cause):
     assert cause in failure(train, *arguments)
     assert not list(tmp_path.glob("runs/*"))
+
+
+def test_resuming_on_other_photos_is_refused(train, small_data, tmp_path, monkeypatch):
+    shutil.copytree(small_data, "data")
+    at_step(monkeypatch, 5, partial(signal.raise_signal, signal.SIGINT))
+    failure(train, "--out", "run", "--data", "data/transforms.json")
+    description = json.loads((tmp_path / "data/transforms.json").read_text())
+    del description["frames"][3]
+    (tmp_path / "data/transforms.json").write_text(json.dumps(description))
+    assert "started on other photos" in failure(main, ["--out", "run", "--resume"])
+
+
+def test_resuming_repairs_a_finished_run_without_training_again(train, tmp_path, monkeypatch):
+    train("--out", "run")
+    scene, metrics = tmp_path / "run/scene.eagles", tmp_path / "run/metrics.json"
+    content, psnr = scene.read_bytes(), json.loads(metrics.read_text())["psnr"]
+    at_step(monkeypatch, 1, pytest.fail)
+    scene.write_bytes(content[:100])
+    train("--out", "run", "--resume")
+    metrics.unlink()
+    (tmp_path / "run/checkpoint.safetensors").unlink()
+    train("--out", "run", "--resume")
+    assert (scene.read_bytes(), json.loads(metrics.read_text())["psnr"]) == (content, psnr)
+
+
+def test_the_demo_never_replaces_a_capture(small_data, tmp_path):
+    shutil.copytree(small_data, tmp_path / "capture")
+    before = contents(tmp_path)
+    assert "would overwrite" in failure(main, ["--out", str(tmp_path)])
+    assert contents(tmp_path) == before
 
 
 def test_without_held_out_photos_there_are_no_scores(train, tmp_path, capsys):

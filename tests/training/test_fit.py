@@ -9,6 +9,7 @@ import torch
 import eagles
 from eagles import codec
 from eagles.errors import EaglesError
+from eagles.training.measures import Measures
 from eagles.training.recipe import preset_names
 
 
@@ -78,3 +79,32 @@ def test_training_outlives_views_that_see_nothing(small_scene, preset):
     model, _ = codec.decode(encoded(replace(small_scene, training_views=views), preset, steps=600))
     assert len(model) > 0
     assert model.decode().attributes.isfinite().all()
+
+
+def test_a_stray_camera_does_not_coarsen_the_position_grid(small_scene):
+    *others, last = small_scene.training_views
+    pose = last.camera.camera_from_world.clone()
+    pose[0, 3] += 1e4
+    astray = replace(
+        small_scene,
+        training_views=[*others, replace(last, camera=replace(last.camera, camera_from_world=pose))],
+    )
+    clean, strayed = (Measures.of(scene).contraction.radius for scene in (small_scene, astray))
+    assert strayed == pytest.approx(clean, rel=0.1)
+
+
+def test_our_presets_do_not_depend_on_the_scenes_units(small_scene):
+    def in_millimetres(view):
+        pose = view.camera.camera_from_world.clone()
+        pose[:3, 3] *= 1000
+        return replace(view, camera=replace(view.camera, camera_from_world=pose))
+
+    views = {
+        name: list(map(in_millimetres, getattr(small_scene, name)))
+        for name in ("training_views", "held_out_views")
+    }
+    scores = [
+        eagles.score_views(codec.decode(encoded(scene, steps=60))[0].decode(), scene.held_out_views)["psnr"]
+        for scene in (small_scene, replace(small_scene, points=small_scene.points * 1000, **views))
+    ]
+    assert scores[1] == pytest.approx(scores[0], abs=0.1)

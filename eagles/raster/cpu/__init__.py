@@ -43,7 +43,8 @@ class CpuBackend:
         strips = math.ceil(length / (STRIP * WIDTH))
         # A band costs twenty rows more than its own, so strips are cut only to feed idle threads.
         bands = min(math.ceil((2 * numba.get_num_threads() - 1) / strips), height)
-        d_image, losses = torch.empty(image.shape), np.empty(strips * bands)
+        image, target = image.float(), target if target.dtype == torch.uint8 else target.float()
+        d_image, losses = image.new_empty(image.shape), np.empty(strips * bands)
         rows, target_rows, d_rows = (
             as_array(each).reshape(height, length) for each in (image, target, d_image)
         )
@@ -92,6 +93,7 @@ class _Rasterize(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, *d_outputs: Tensor) -> tuple[Tensor | None, ...]:
-        d_attributes = torch.zeros(context.saved_tensors[0].shape)
+        attributes, *_ = context.saved_tensors
+        d_attributes = attributes.new_zeros(attributes.shape)
         found = context.picture.backward(*d_outputs, d_latents=d_attributes)
         return d_attributes, found.camera_from_world, None, None, None, None

@@ -4,8 +4,6 @@ Sixteen splats are taken at a time, as a *batch*. The (splat, block) *items* to 
 first, so that the loops over them have no branch to mispredict.
 """
 
-import math
-
 import numpy as np
 
 from eagles.maths.kernels import inlined
@@ -30,12 +28,11 @@ from eagles.maths.lanes import (
     transpose,
     where,
 )
-from eagles.raster.contract import MAX_ALPHA, MIN_ALPHA
+from eagles.raster.contract import MAX_ALPHA
 from eagles.raster.cpu import layout
 from eagles.raster.cpu.layout import BLOCK, BLOCKS, BLOCKS_ACROSS, TILE
 from eagles.raster.cpu.triples import load_triple
 
-LOG2_MIN_ALPHA = math.log2(MIN_ALPHA)
 SLACK = 0.01  # pixels, for rounding in the test of a block
 
 # In a batch, u and v at the tile's middle stand in place of the centre.
@@ -97,7 +94,7 @@ def find_blocks(batch: Memory, reached: Memory) -> None:
     """Finds the blocks that hold a pixel centre inside each splat's ellipse, for `blocks_of`."""
     u_x, u_y, v_y = load_triple(batch, layout.U_X)
     u, v = load(batch, U * WIDTH), load(batch, V * WIDTH)
-    squared_reach = load(batch, layout.LOG2_OPACITY * WIDTH) - LOG2_MIN_ALPHA + 1e-4
+    squared_reach = load(batch, layout.LOG2_OPACITY * WIDTH) - layout.LOG2_MIN_ALPHA + 1e-4
     # On the row of pixels at some v, the ellipse spans middle + lean * v ± sqrt(squared_reach - v²) / u_x.
     stretch, shear = 1.0 / u_x, u_y / v_y
     middle, lean = (u - shear * v) * stretch + TILE / 2, shear * stretch
@@ -155,5 +152,5 @@ def find_alphas(batch: Memory, item_blocks: Memory, item_lanes: Memory, count: i
         store(
             alphas,
             item * WIDTH,
-            where(power >= LOG2_MIN_ALPHA, minimum(exp2_in_range(power), MAX_ALPHA), 0.0),
+            where(power >= layout.LOG2_MIN_ALPHA, minimum(exp2_in_range(power), MAX_ALPHA), 0.0),
         )

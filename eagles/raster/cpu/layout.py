@@ -7,7 +7,13 @@ That is gsplat's conic, factored: it takes fewer operations, and keeps its digit
 A *pair* is a splat in one tile. A *chunk* is a run of Gaussians that one job projects.
 """
 
+import math
+
 from eagles.maths.lanes import WIDTH
+from eagles.model.latents import MAX_LATENTS
+from eagles.raster.contract import MIN_ALPHA
+
+LOG2_MIN_ALPHA = math.log2(MIN_ALPHA)
 
 TILE = 32  # pixels a side
 BLOCK = 4  # pixels a side, so that a block is one vector
@@ -15,7 +21,7 @@ BLOCKS_ACROSS = TILE // BLOCK  # and the blocks of a tile are the bits of one in
 BLOCKS = BLOCKS_ACROSS**2
 TILE_PIXELS = TILE * TILE
 
-MAX_COLUMNS = 80  # of a table of latents or attributes
+MAX_COLUMNS = MAX_LATENTS  # of a table of latents or attributes
 SQUARE = WIDTH * WIDTH
 
 # A splat. After a transposition, field F of sixteen splats is the vector at F * WIDTH.

@@ -23,12 +23,10 @@ from eagles.maths.lanes import (
     where,
     window,
 )
+from eagles.maths.metrics import SSIM_C1, SSIM_C2, SSIM_RADIUS, SSIM_WINDOW
 
-RADIUS = 5
-TAPS = 2 * RADIUS + 1
-_BELL = np.exp(-(np.arange(-RADIUS, RADIUS + 1) ** 2) / (2 * 1.5**2))
-WEIGHTS = np.tile(_BELL / _BELL.sum(), 2).astype(np.float32)  # twice, to be read from any phase of a ring
-MEAN_FLOOR, VARIANCE_FLOOR = 0.01**2, 0.03**2
+RADIUS, TAPS = SSIM_RADIUS, len(SSIM_WINDOW)
+WEIGHTS = np.array(2 * SSIM_WINDOW, np.float32)  # twice over, to be read from any phase of a ring
 
 STRIP = 24  # vectors; each blur reads one more on either side
 LINE = STRIP + 4
@@ -108,9 +106,9 @@ def strip_loss(
         for k in range(vectors + 2):  # SSIM and its slopes on row y - RADIUS
             mean_a, mean_b = _down(moments, 4 * k, newest), _down(moments, 4 * k + 1, newest)
             product, squares = mean_a * mean_b, mean_a * mean_a + mean_b * mean_b
-            luminance, luminance_scale = 2.0 * product + MEAN_FLOOR, squares + MEAN_FLOOR
-            structure = 2.0 * (_down(moments, 4 * k + 3, newest) - product) + VARIANCE_FLOOR
-            structure_scale = _down(moments, 4 * k + 2, newest) - squares + VARIANCE_FLOOR
+            luminance, luminance_scale = 2.0 * product + SSIM_C1, squares + SSIM_C1
+            structure = 2.0 * (_down(moments, 4 * k + 3, newest) - product) + SSIM_C2
+            structure_scale = _down(moments, 4 * k + 2, newest) - squares + SSIM_C2
             inside = first_lanes(_values_inside(image, y - RADIUS, left + (k - 1) * WIDTH))
             scale = where(inside, 1.0 / (luminance_scale * structure_scale), 0.0)
             ssim = luminance * structure * scale

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from eagles.errors import EaglesError
+from eagles.maths.harmonics import MAX_DEGREE
 from eagles.maths.kernels import Function
 from eagles.maths.lanes import WIDTH
 from eagles.model.camera import Camera
@@ -128,7 +129,9 @@ class Picture:
         return Gradients(
             d_decoder[:latents, :attributes] if decoder.weight.requires_grad else None,
             d_decoder[BIAS, :attributes] if decoder.bias.requires_grad else None,
-            _pose_gradient(pose.detach(), torch.from_numpy(d_poses.sum(0))) if pose.requires_grad else None,
+            _pose_gradient(pose.detach(), torch.from_numpy(d_poses.sum(0)).to(pose.dtype))
+            if pose.requires_grad
+            else None,
         )
 
     def _scene(self) -> tuple[np.ndarray, ...]:
@@ -141,7 +144,9 @@ class Picture:
 def _setting(model: LatentGaussians, camera: Camera, look: Look) -> np.ndarray:
     pose = as_array(camera.camera_from_world)
     rotation, translation = pose[:3, :3], pose[:3, 3]
-    harmonics = min((look.degree + 1) ** 2, (len(model.decoder.bias) - BASE_COLOUR.start) // 3)
+    harmonics = min(
+        (max(0, min(look.degree, MAX_DEGREE)) + 1) ** 2, (len(model.decoder.bias) - BASE_COLOUR.start) // 3
+    )
     space = model.decoder.contraction
     return np.array(
         [
@@ -156,8 +161,8 @@ def _setting(model: LatentGaussians, camera: Camera, look: Look) -> np.ndarray:
 
 def _packed(decoder: Decoder) -> np.ndarray:
     latents, attributes = decoder.weight.shape
-    if latents > MAX_COLUMNS:
-        raise EaglesError(f"a Gaussian can have at most {MAX_COLUMNS} latents, not {latents}")
+    if max(latents, attributes) > MAX_COLUMNS:
+        raise EaglesError(f"a Gaussian can have at most {MAX_COLUMNS} latents, and harmonics up to degree 3")
     packed = np.zeros((MAX_COLUMNS + 2, MAX_COLUMNS), np.float32)
     packed[:latents, :attributes] = as_array(decoder.weight)
     packed[BIAS, :attributes] = as_array(decoder.bias)
@@ -167,7 +172,7 @@ def _packed(decoder: Decoder) -> np.ndarray:
 
 def _pose_gradient(pose: Tensor, sums: Tensor) -> Tensor:  # [4, 4]
     """Adds what the pose does through the camera's position, -translation @ rotation."""
-    d_eye, gradient = sums[EYE:POSE_VALUES], torch.zeros(4, 4)
+    d_eye, gradient = sums[EYE:POSE_VALUES], torch.zeros_like(pose)
     gradient[:3, :3] = sums[:TRANSLATION].view(3, 3) - torch.outer(pose[:3, 3], d_eye)
     gradient[:3, 3] = sums[TRANSLATION:EYE] - pose[:3, :3] @ d_eye
     return gradient

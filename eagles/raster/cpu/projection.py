@@ -48,7 +48,6 @@ LOG_SCALE = gaussians.LOG_SCALE.start
 QUATERNION = gaussians.ROTATION.start
 OPACITY_LOGIT = gaussians.OPACITY_LOGIT.start
 
-LOG2_MIN_ALPHA = math.log2(MIN_ALPHA)
 LN_2 = math.log(2)
 WHITENING = math.sqrt(LOG2_E / 2)  # u and v are standard deviations times this
 SMALLEST = 1e-30
@@ -150,7 +149,7 @@ def _place(projection: Projection, reach: Lanes, setting: np.ndarray, axis: int,
 def write_shapes(projection: Projection, setting: np.ndarray, splats: Memory) -> Mask:
     """Fills all the splats' fields but colour, and tells which are visible. None that is holds a NaN."""
     log2_opacity = log2(maximum(projection.opacity, SMALLEST))
-    reach = sqrt(maximum(log2_opacity - LOG2_MIN_ALPHA, 0.0)) * (1 / WHITENING)  # standard deviations
+    reach = sqrt(maximum(log2_opacity - layout.LOG2_MIN_ALPHA, 0.0)) * (1 / WHITENING)  # standard deviations
     store_triple(splats, layout.U_X, projection.factors)
     store(splats, layout.LOG2_OPACITY * WIDTH, log2_opacity)
     store(splats, layout.DEPTH * WIDTH, projection.depth)

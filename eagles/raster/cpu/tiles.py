@@ -38,7 +38,7 @@ from eagles.raster.cpu.coverage import (
     pair_of,
     prepare_batch,
 )
-from eagles.raster.cpu.layout import BLOCK, BLOCKS, BLOCKS_ACROSS, TILE, TILE_PIXELS
+from eagles.raster.cpu.layout import BLOCK, BLOCKS_ACROSS, TILE, TILE_PIXELS
 
 PLANE = TILE_PIXELS + 3 * WIDTH  # were planes a page apart, loads would wait on unrelated stores
 # Planes. The way back keeps the loss's gradient in the colour and depth planes.
