@@ -104,7 +104,7 @@ def test_our_presets_do_not_depend_on_the_scenes_units(small_scene):
         for name in ("training_views", "held_out_views")
     }
     scores = [
-        eagles.score_views(codec.decode(encoded(scene, steps=60))[0].decode(), scene.held_out_views)["psnr"]
+        eagles.score_views(codec.decode(encoded(scene, steps=25))[0].decode(), scene.held_out_views)["psnr"]
         for scene in (small_scene, replace(small_scene, points=small_scene.points * 1000, **views))
     ]
-    assert scores[1] == pytest.approx(scores[0], abs=0.1)
+    assert scores[1] == pytest.approx(scores[0], abs=0.02)
