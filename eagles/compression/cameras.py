@@ -95,7 +95,8 @@ def _detail(shapes: Gaussians, camera: Camera) -> Tensor:  # [REGIONS]
 
 def _covering(details: Tensor) -> list[int]:  # [C, REGIONS]
     """Chooses greedily. The more a region has been seen, the less another look at it is worth."""
-    seen, chosen = torch.zeros(REGIONS), []
+    seen = torch.zeros(REGIONS)
+    chosen: list[int] = []
     for _ in range(CHOSEN):
         worth = (seen + details).sqrt().sum(1)
         worth[chosen] = -1

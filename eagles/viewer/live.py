@@ -118,7 +118,8 @@ class LiveView:
             is_still = stamp == sent.camera_stamp
             if not (is_still and sent.is_sharp and began < sent.at + STILL_SECONDS):
                 self._sent[key] = _Sent(began, stamp, is_still)
-                self._bar.value, self._status.content = min(100 * done, 100), status
+                self._bar.value = min(100 * done, 100)  # type: ignore[misc]
+                self._status.content = status
                 self._send(model, clients[key], STILL_SIDE if is_still else MOVING_SIDE)
                 spent = time.monotonic() - began
                 self._rest_until, self.seconds = began + spent / TIME_SHARE, self.seconds + spent
