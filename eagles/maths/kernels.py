@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 import numba
@@ -13,6 +14,7 @@ from numba.core.cpu_options import FastMathOptions
 from numba.extending import intrinsic, register_jitable
 
 Function = Callable[..., Any]
+_body: Any = None  # each entry sees its own; see `_compile`
 
 # NaN and infinity keep their meaning, since kernels test for them.
 FAST_MATH = FastMathOptions({"contract", "nsz", "arcp"})
@@ -31,7 +33,7 @@ def kernel(function: Function) -> Function:
 
     def run(*arguments: Any) -> Any:
         _ = version
-        return function(*arguments)
+        return _body(*arguments)
 
     return _compile(run, function, parallel=False)
 
@@ -51,7 +53,7 @@ def parallel_kernel(job: Function) -> Function:
         for _thread in numba.prange(threads):
             index = _take(taken)
             while index < count:
-                job(index, *arguments)
+                _body(index, *arguments)
                 index = _take(taken)
 
     compiled = _compile(run, job, parallel=True)
@@ -59,6 +61,9 @@ def parallel_kernel(job: Function) -> Function:
 
 
 def _compile(run: Function, body: Function, parallel: bool) -> Function:
+    # numba keys its cache by a pickle of the closure, which for a function differs from process to process.
+    # So the body goes in as a global, and the closure holds only the digest of the sources.
+    run = FunctionType(run.__code__, {**globals(), "_body": body}, closure=run.__closure__)
     run.__qualname__ = f"{body.__module__}.{body.__name__}"  # names its cache files
     return numba.njit(cache=True, nogil=True, parallel=parallel, **_OPTIONS)(run)
 

@@ -116,7 +116,11 @@ def write_config(path: Path, config: Config) -> None:
 def _requested(options: Options, base: Config | None) -> Config:
     table: dict[str, Any] = _table(base) if base else {"preset": "default" if options.data else "quick"}
     # A saved recipe outlives its preset, which a later release may have improved.
-    if base is None or options.preset not in (None, base.preset) or str(options.preset).endswith(".toml"):
+    if (
+        base is None
+        or options.preset not in (None, base.preset)
+        or str(options.preset).lower().endswith(".toml")
+    ):
         table["preset"] = options.preset or table["preset"]
         table["recipe"] = _table(load_recipe(table["preset"]))
     data = str(options.data.expanduser().resolve()) if options.data else None

@@ -157,7 +157,7 @@ def load_recipe(preset: str | Path = "default", **changes: Any) -> Recipe:
 
 
 def _read_preset(preset: str) -> dict[str, Any]:
-    if preset.endswith(".toml"):
+    if preset.lower().endswith(".toml"):
         table = read_toml(Path(preset))
     elif preset in preset_names():
         table = read_toml(PRESETS / f"{preset}.toml")

@@ -175,3 +175,9 @@ def test_help_does_not_import_torch(command):
     result = subprocess.run(call, capture_output=True, text=True, check=True, env=os.environ)
     assert f"eagles {command}" in result.stdout
     assert " torch\n" not in result.stderr
+
+
+def test_another_process_compiles_nothing_again(train):
+    train("--out", "first")
+    call = [sys.executable, "-m", "eagles.train", "--config", "first/config.toml", "--device", "cpu"]
+    assert "Compiling" not in subprocess.run(call, capture_output=True, text=True, check=True).stderr
