@@ -124,7 +124,7 @@ def blend_tile(
     _sort_by_depth(address(keys, start), address(blocks, start), end - start)
     prepare_batch(batch)
     _start(state)
-    live = 0
+    live = np.int64(0)
     for row in range((height + BLOCK - 1) // BLOCK):
         live |= ((1 << (width + BLOCK - 1) // BLOCK) - 1) << (BLOCKS_ACROSS * row)
 
