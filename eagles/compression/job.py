@@ -12,7 +12,7 @@ from numba.core.event import install_listener
 from eagles import codec
 from eagles.compression.cameras import CHOSEN
 from eagles.compression.renders import RenderedScene
-from eagles.compression.tuning import pruning_step, recipe_for, starting_state, tune
+from eagles.compression.tuning import pruning_step, recipe_for, starting_state, suited_to, tune
 from eagles.errors import EaglesError
 from eagles.evaluation.photos import load_capture
 from eagles.evaluation.scores import score_views
@@ -33,7 +33,7 @@ FEWEST_STEPS = 30
 CHECKED_PHOTOS = 4
 MISMATCH = 13.0  # dB; a flat grey picture scores about this
 # dB between pictures just before and just after pruning. Photos have errors of their own, which hide more.
-KEPT_PSNR, KEPT_PSNR_WITH_PHOTOS = 50.0, 38.0
+KEPT_PSNR, KEPT_PSNR_WITH_PHOTOS = 54.0, 38.0
 
 
 @dataclass(frozen=True)
@@ -109,6 +109,7 @@ def _write_tuned(
     original: Gaussians, scene: Scene, recipe: Recipe, kept_psnr: float | None, out: Path
 ) -> Gaussians:
     """Returns what the file decodes to."""
+    recipe = suited_to(original, recipe)
     SizeLimit(coding_for(recipe), scene.staging()).check_room()
     state = starting_state(original, scene, recipe)
     with closing(Bar(recipe, state.step + 1)) as bar:

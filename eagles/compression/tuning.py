@@ -23,12 +23,21 @@ from eagles.training.state import State
 RECIPE, WITH_PHOTOS = (Path(__file__).with_name(name) for name in ("recipe.toml", "with_photos.toml"))
 ROUNDING_STEPS = [name for name in FullLatents.__struct_fields__ if name.endswith("_step")]
 COARSEST = 2.0  # times the recipe's rounding steps; past that, dropping Gaussians costs less
+HARMONIC_STEP_PER_SIZE, FINEST_HARMONIC_STEP = 2.0, 0.02  # the size is their root mean square
 BANDS_DRAWN_BY = 2  # the loop's schedule adds a band at each of steps 1 to 3
 
 
 def recipe_for(with_photos: bool, steps: int | None, max_mb: float | None) -> Recipe:
     changes = read_toml(WITH_PHOTOS) if with_photos else {}
     return load_recipe(RECIPE, **changes | ({} if steps is None else {"steps": steps}), max_mb=max_mb)
+
+
+def suited_to(original: Gaussians, recipe: Recipe) -> Recipe:
+    """Faint harmonics get a finer step. Rounded away together, they would tint whole surfaces."""
+    settings, higher = _coding(recipe).settings, original.harmonics[:, 1:]
+    size = float(higher.norm()) / max(higher.numel(), 1) ** 0.5
+    step = min(settings.harmonic_step, max(HARMONIC_STEP_PER_SIZE * size, FINEST_HARMONIC_STEP))
+    return structs.replace(recipe, latents=structs.replace(settings, harmonic_step=step))
 
 
 def pruning_step(recipe: Recipe) -> int:

@@ -162,7 +162,7 @@ def test_commands_keep_each_tensor_on_its_device(tmp_path):
     train = "train --data scene/transforms.json --steps 10"
     commands = [
         f"{train} --preset busy-paper.toml --max-gaussians 200 --out paper",
-        f"{train} --preset busy-quick.toml --max-mb 0.012 --out quick",
+        f"{train} --preset busy-quick.toml --max-mb 0.0125 --out quick",
         "render --ckpt quick --depth --compare",
         "eval quick --again --no-lpips",
     ]

@@ -44,12 +44,12 @@ class CpuBackend:
         # A band costs twenty rows more than its own, so strips are cut only to feed idle threads.
         bands = min(math.ceil((2 * numba.get_num_threads() - 1) / strips), height)
         image, target = image.float(), target if target.dtype == torch.uint8 else target.float()
-        d_image, losses = image.new_empty(image.shape), np.empty(strips * bands)
+        d_image, losses = image.new_empty(image.shape), np.zeros((strips, height))
         rows, target_rows, d_rows = (
             as_array(each).reshape(height, length) for each in (image, target, d_image)
         )
         scale = np.float32(1 / 255 if target.dtype == torch.uint8 else 1)
-        strip_loss(len(losses), bands, rows, target_rows, scale, np.float32(ssim_weight), d_rows, losses)
+        strip_loss(strips * bands, bands, rows, target_rows, scale, np.float32(ssim_weight), d_rows, losses)
         return torch.tensor(ssim_weight + losses.sum(), dtype=torch.float32), d_image
 
 

@@ -74,7 +74,7 @@ def strip_loss(
     target_scale: np.float32,
     ssim_weight: np.float32,
     d_image: np.ndarray,
-    losses: np.ndarray,  # [jobs] their sum, plus `ssim_weight`, is the loss
+    losses: np.ndarray,  # [strips, H] zeros; their sum, plus `ssim_weight`, becomes the loss
 ) -> None:
     lines = scratch(LINE_VECTORS, np.float32)
     moments, slopes = scratch(MOMENT_VECTORS, np.float32), scratch(SLOPE_VECTORS, np.float32)
@@ -83,9 +83,8 @@ def strip_loss(
     left = job // bands * STRIP * WIDTH
     vectors = min(STRIP, (length - left + WIDTH - 1) // WIDTH)
     per_ssim, per_l1 = np.float32(ssim_weight / image.size), np.float32((1 - ssim_weight) / image.size)
-    loss = 0.0
     for y in range(top - 2 * RADIUS, bottom + 2 * RADIUS):
-        newest, row_loss = (y + TAPS) % TAPS, broadcast(0.0)
+        newest, row_ssim, row_l1 = (y + TAPS) % TAPS, broadcast(0.0), broadcast(0.0)
         for k in range(vectors + 4):
             x = left + (k - 2) * WIDTH
             a = b = broadcast(0.0)
@@ -112,8 +111,8 @@ def strip_loss(
             inside = first_lanes(_values_inside(image, y - RADIUS, left + (k - 1) * WIDTH))
             scale = where(inside, 1.0 / (luminance_scale * structure_scale), 0.0)
             ssim = luminance * structure * scale
-            if top <= y - RADIUS < bottom and 1 <= k <= vectors:
-                row_loss -= per_ssim * ssim
+            if 1 <= k <= vectors:
+                row_ssim += ssim
             by_mean = mean_b * (structure - luminance) + mean_a * ssim * (luminance_scale - structure_scale)
             for line, value in enumerate((by_mean, -ssim * luminance_scale, luminance)):
                 store(lines, (line * LINE + k) * WIDTH, value * scale)
@@ -128,7 +127,10 @@ def strip_loss(
             half_slope = _down(slopes, 3 * k, newest) + a * _down(slopes, 3 * k + 1, newest)
             half_slope += b * _down(slopes, 3 * k + 2, newest)
             l1_slope = where(a > b, per_l1, where(a < b, -per_l1, 0.0))
-            row_loss += l1_slope * (a - b)
+            row_l1 += l1_slope * (a - b)
             store_first(d_image, at, count, l1_slope - half_slope * (2 * per_ssim))
-        loss += total(row_loss)
-    losses[job] = loss
+        # Kept row by row, so that the sum does not depend on how the picture was cut into bands.
+        if top <= y - RADIUS < bottom:
+            losses[job // bands, y - RADIUS] -= per_ssim * total(row_ssim)
+        if top <= y - 2 * RADIUS:
+            losses[job // bands, y - 2 * RADIUS] += total(row_l1)
