@@ -1,7 +1,13 @@
 """Photos of a place to a small 3D Gaussian splat scene. docs/python.md describes these functions."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+# By default GNU OpenMP's idle threads spin for milliseconds, which slows training many times over when
+# another program wants a core. It reads this once, when torch or numba loads it.
+if "OMP_WAIT_POLICY" not in os.environ:
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 
 if TYPE_CHECKING:
     from eagles.api import fit, load, load_recipe, load_scene, rasterize, save, save_scene, score_views

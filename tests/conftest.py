@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+import eagles  # noqa: F401 (before torch, so that its setting for idle threads holds)
+
 
 @pytest.fixture(scope="session")
 def real_data():
