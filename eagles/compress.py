@@ -1,12 +1,12 @@
 """`eagles compress`"""
 
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from eagles.cli import run_command
+from eagles.run_folder import command_line
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ def compress(options: Options) -> None:
         print(f"PSNR {outcome.fidelity:.1f} dB against the original, from views that were not tuned on")
     before, after = outcome.counts
     print(f"{options.out}: {options.out.stat().st_size / 1e6:.2f} MB, {after:,} of {before:,} Gaussians")
-    print(f"Next: eagles view --ckpt {shlex.quote(str(options.out))}")
+    print(f"Next: {command_line('view --ckpt', options.out)}")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

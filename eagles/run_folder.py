@@ -44,14 +44,6 @@ class RunFolder:
         """For what is derived from the input, such as the demo's photos."""
         return self.path / "capture"
 
-    def command(self, start: str) -> str:
-        """A line for the user's shell that ends in this folder."""
-        quote = subprocess.list2cmdline if os.name == "nt" else shlex.join
-        program = os.environ.get(
-            "EAGLES_PROGRAM", "eagles"
-        )  # set by scripts/run.py, whose venv is not on PATH
-        return f"{program} {start} {quote([str(self.path)])}"
-
     def read_config(self) -> dict[str, Any]:
         return read_toml(self.config_file)
 
@@ -72,3 +64,11 @@ def read_toml(path: Path) -> dict[str, Any]:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except ValueError as error:
         raise EaglesError(f"{path} is not valid UTF-8 TOML: {error}") from error
+
+
+def command_line(start: str, path: Path) -> str:
+    """An eagles command that ends in `path`, for the user's shell."""
+    quote = subprocess.list2cmdline if os.name == "nt" else shlex.join
+    # scripts/run.py sets this, as its virtual environment is not on PATH.
+    program = os.environ.get("EAGLES_PROGRAM", "eagles")
+    return f"{program} {start} {quote([str(path)])}"

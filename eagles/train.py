@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from eagles.cli import run_command
+from eagles.run_folder import command_line
 from eagles.training.config import Options, plan
 
 
@@ -20,7 +21,7 @@ def train(options: Options) -> None:
     if metrics["train_seconds"] is not None:
         minutes, seconds = divmod(round(metrics["train_seconds"]), 60)
         print(f"Trained in {minutes} min {seconds} s")
-    print(f"Next: {run.command('render --ckpt')}")
+    print(f"Next: {command_line('render --ckpt', run.path)}")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -6,7 +6,6 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import torch
 from numba.core.event import install_listener
 
 from eagles import codec
@@ -20,7 +19,7 @@ from eagles.files import write_whole
 from eagles.formats import splat_file
 from eagles.model.gaussians import Gaussians, Splats
 from eagles.model.scene import Scene
-from eagles.raster import choose_device
+from eagles.raster import choose_device, is_out_of_memory
 from eagles.training.coding import coding_for
 from eagles.training.progress import Bar, CompileClock
 from eagles.training.recipe import Recipe
@@ -74,7 +73,9 @@ def compress_file(
                 stretch = math.ceil((len(scene.training_views) + 2) / pruning_step(recipe))
                 recipe = recipe_for(True, recipe.steps * stretch, max_mb)
             return _with_photos(splats.gaussians, scene, recipe, out)
-    except (MemoryError, torch.OutOfMemoryError) as error:
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
         raise EaglesError(f"memory ran out on {ckpt}; take a part with `eagles export --crop`") from error
 
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import torch
 from tqdm import tqdm
 
-from eagles.evaluation.scores import Distance, draw, is_visible, score_picture
+from eagles.evaluation.scores import Distance, draw, scored_views
 from eagles.model.camera import Camera
 from eagles.model.gaussians import Gaussians
 from eagles.model.scene import View
@@ -20,11 +20,7 @@ def score_each(
     gaussians: Gaussians, views: Sequence[View], lpips: Distance | None, title: str
 ) -> dict[str, dict[str, float]]:
     """Scores by photo name."""
-    scores = {}
-    for view in tqdm(views, title, unit="view", leave=False, disable=None):
-        if is_visible(photo := view.load_photo()):
-            scores[view.name] = score_picture(draw(gaussians, view.camera), photo, lpips)
-    return scores
+    return dict(scored_views(gaussians, tqdm(views, title, unit="view", leave=False, disable=None), lpips))
 
 
 def frames_a_second(gaussians: Gaussians, cameras: Sequence[Camera]) -> float:

@@ -1,7 +1,7 @@
 """How close a scene's renders are to photos."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from statistics import fmean
 
 import torch
@@ -47,9 +47,15 @@ def mean_scores(scores: Sequence[dict[str, float]]) -> dict[str, float]:
     return {name: fmean(score[name] for score in scores) for name in scores[0]} if scores else {}
 
 
+def scored_views(
+    gaussians: Gaussians, views: Iterable[View], lpips: Distance | None = None
+) -> Iterator[tuple[str, dict[str, float]]]:
+    """Each photo's name and scores, but for those that are wholly masked."""
+    for view in views:
+        if is_visible(photo := view.load_photo()):
+            yield view.name, score_picture(draw(gaussians, view.camera), photo, lpips)
+
+
 def score_views(gaussians: Gaussians, views: Sequence[View]) -> dict[str, float]:
     """Mean `psnr` and `ssim`, taken per picture. Empty if there is no view that is not wholly masked."""
-    photos = ((view.camera, view.load_photo()) for view in views)
-    return mean_scores(
-        [score_picture(draw(gaussians, camera), photo) for camera, photo in photos if is_visible(photo)]
-    )
+    return mean_scores([scores for _, scores in scored_views(gaussians, views)])

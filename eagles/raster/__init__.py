@@ -19,6 +19,11 @@ def choose_device(name: str | None = None) -> torch.device:
     return device
 
 
+def is_out_of_memory(error: Exception) -> bool:
+    """torch has a type for the GPU's running out, but only a message for the CPU's."""
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "CPUAllocator" in str(error)
+
+
 def backend_for(device: torch.device) -> Backend:
     # Imported late: each needs a compiler that the other does not.
     if device.type == "cuda":

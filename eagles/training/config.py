@@ -73,7 +73,8 @@ def plan(options: Options) -> tuple[RunFolder | None, Config]:
         return run, saved
     config = _requested(options, read_config(options.config) if options.config else None)
     if run is None and options.resume:
-        alike = [path for path in RUNS.glob("*/config.toml") if path.read_bytes() == _text(config)]
+        text = _text(config)
+        alike = [path for path in RUNS.glob("*/config.toml") if path.read_bytes() == text]
         run = RunFolder(max(alike, key=lambda path: path.stat().st_mtime).parent) if alike else None
     elif run is not None:
         refuse_if_taken(run)

@@ -19,8 +19,8 @@ from eagles.errors import EaglesError
 from eagles.evaluation.record import readable_metrics
 from eagles.evaluation.scores import score_views
 from eagles.model.scene import Scene
-from eagles.raster import choose_device
-from eagles.run_folder import RunFolder
+from eagles.raster import choose_device, is_out_of_memory
+from eagles.run_folder import RunFolder, command_line
 from eagles.training.checkpoint import load_checkpoint, save_checkpoint
 from eagles.training.config import Config, new_run, refuse_if_taken, write_config
 from eagles.training.loop import train
@@ -91,8 +91,7 @@ def _train(
         try:
             _supervise(run, state, scene, config.recipe, live)
         except (MemoryError, RuntimeError) as error:
-            # torch has a type for the GPU's running out, but only a message for the CPU's.
-            if not (isinstance(error, MemoryError | torch.OutOfMemoryError) or "CPUAllocator" in str(error)):
+            if not is_out_of_memory(error):
                 raise
             advice = "free some and add --resume, or train anew with a lower --max-gaussians or --max-width"
             raise EaglesError(f"memory ran out with {len(state):,} Gaussians; {advice}") from error
@@ -152,9 +151,8 @@ def _supervise(run: RunFolder, state: State, scene: Scene, recipe: Recipe, live:
                 save_checkpoint(run.checkpoint_file, state)
                 saved = now
             if signals:
-                raise EaglesError(
-                    f"stopped after step {step}; continue with: {run.command('train --resume --out')}"
-                )
+                resume = command_line("train --resume --out", run.path)
+                raise EaglesError(f"stopped after step {step}; continue with: {resume}")
 
 
 @contextmanager
