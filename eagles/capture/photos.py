@@ -4,23 +4,26 @@ import io
 import re
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
-import pillow_heif
 from PIL import ExifTags, Image, ImageFile, ImageOps
 
 from eagles.capture.lens import Size
 from eagles.errors import EaglesError
 
 MAX_MEGAPIXELS = 150
-FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "PPM", "GIF", "HEIF", "AVIF")
+FORMATS = ["JPEG", "PNG", "TIFF", "WEBP", "BMP", "PPM", "GIF", "AVIF"]
 QUARTER_TURNS = {8: 1, 3: 2, 6: 3}  # by EXIF orientation
 JPEG_MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")
 JPEG_END = b"\xff\xd9"
 
-pillow_heif.register_heif_opener()
+with suppress(ImportError):  # only HEIC photos need it
+    import pillow_heif
+
+    pillow_heif.register_heif_opener()
+    FORMATS.append("HEIF")
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_MEGAPIXELS is the guard
 
 

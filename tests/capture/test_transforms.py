@@ -150,17 +150,19 @@ def test_saving_overwrites_nothing(root, clean):
         save_scene(clean, root)
 
 
-def test_neither_reading_nor_saving_needs_pycolmap(root, tmp_path):
+def test_reading_and_saving_need_no_pycolmap_av_or_pillow_heif(root, tmp_path):
+    save(noise(1), root / "images/01.png", format="JPEG")
+    (root / "images/02.png").write_bytes(b"no format knows this")
     program = f"""
 import sys
-sys.modules["pycolmap"] = None
+sys.modules.update(pycolmap=None, av=None, pillow_heif=None)
 from eagles.capture import load_scene, save_scene
 save_scene(load_scene({str(write_transforms(root, k1=0.1))!r}), {str(tmp_path / "saved")!r})
 print(len(load_scene({str(tmp_path / "saved")!r}).training_views))
 load_scene({str(root)!r})
 """
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert result.stdout == "7\n" and "EaglesError: this input needs pycolmap" in result.stderr
+    assert result.stdout == "6\n" and "EaglesError: this input needs pycolmap" in result.stderr
 
 
 def test_fox_has_the_same_views_both_ways(real_data, tmp_path, monkeypatch):
