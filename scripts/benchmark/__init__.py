@@ -1,0 +1,1 @@
+"""Timing eagles stage by stage. docs/benchmarks.md describes it."""

@@ -1,0 +1,94 @@
+"""The stages that are functions: each prepares its trials from a workload."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from eagles import api, codec
+from eagles.training.density import growth_for
+from eagles.training.loop import train
+from eagles.training.recipe import Recipe
+from eagles.training.state import State
+from scripts.benchmark.clocks import Trial, Trials
+from scripts.benchmark.workload import VIEWS, Workload, long_recipe, rounding_step
+
+GPU_PASSES = 8  # through the views between two waits for the GPU, since training does not wait either
+GROWTH = 1.05  # of the count, in one round of density control
+
+
+def _batch(work: Workload) -> int:
+    """Whole passes, so that every trial sees every view equally often."""
+    return VIEWS * (GPU_PASSES if work.device.type == "cuda" else 1)
+
+
+def load(folder: Path) -> Trials:
+    def read_all() -> None:
+        scene = api.load_scene(folder)
+        for view in scene.training_views + scene.held_out_views:
+            view.load_photo()
+
+    yield from itertools.repeat(Trial(read_all))
+
+
+def float_step(work: Workload) -> Trials:
+    recipe = long_recipe()
+    return _steps(work, work.state(recipe, rounding_step(recipe) - 100_000), recipe)
+
+
+def quantized_step(work: Workload) -> Trials:
+    recipe = long_recipe()
+    return _steps(work, work.rounded_state(recipe), recipe)
+
+
+def _steps(work: Workload, state: State, recipe: Recipe) -> Trials:
+    steps = train(state, work.scene, recipe)
+    _advance(steps, state, -state.step % VIEWS)
+    yield from itertools.repeat(Trial(partial(_advance, steps, state, _batch(work)), _batch(work)))
+
+
+def _advance(steps: Iterator[int], state: State, count: int) -> None:
+    last = state.step + count
+    while state.step < last:
+        next(steps)
+
+
+def density(work: Workload) -> Trials:
+    """A round of pruning and splitting, on the statistics of a pass through the views."""
+    most = math.ceil(GROWTH * work.count)
+    recipe = long_recipe(max_gaussians=most, growth={"gaussians": 10**12})
+    rounds = recipe.growth.rounds.steps(recipe.steps)
+    step = rounds[len(rounds) // 2]
+    state = work.state(recipe, step - VIEWS - 1)
+    _advance(train(state, work.scene, recipe), state, VIEWS)
+    statistics = state.statistics
+    while True:
+        del state
+        state = work.state(recipe, step)
+        state.statistics.copy_(statistics)
+        yield Trial(partial(growth_for(recipe, state.measures).after_step, state))
+
+
+def encode(work: Workload) -> Trials:
+    yield from itertools.repeat(Trial(partial(codec.encode, work.model, work.scene.staging())))
+
+
+def decode(work: Workload) -> Trials:
+    """From bytes to plain Gaussians on the device."""
+    content = work.scene_file.read_bytes()
+    yield from itertools.repeat(Trial(lambda: codec.decode(content)[0].decode().to(work.device)))
+
+
+def render(work: Workload) -> Trials:
+    gaussians = api.load(work.scene_file).gaussians.to(work.device)
+    cameras = [view.camera for view in work.scene.held_out_views] * (_batch(work) // VIEWS)
+
+    @torch.no_grad()
+    def draw_all() -> None:
+        for camera in cameras:
+            api.rasterize(gaussians, camera)
+
+    yield from itertools.repeat(Trial(draw_all, len(cameras)))
