@@ -52,13 +52,13 @@ class PhotoCache:
 
     def _spill(self, name: str, layers: Layers) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
-        if shutil.disk_usage(self._folder).free < DISK_LEFT_FREE:
+        offset = self._file.seek(0, 2) if self._file else 0
+        if shutil.disk_usage(self._folder).free < max(DISK_LEFT_FREE, offset):  # nor over half of the room
             return
         if self._file is None:
             # It has no name, so it is gone however the process ends.
             self._file = tempfile.TemporaryFile(dir=self._folder, buffering=0)  # noqa: SIM115
             weakref.finalize(self, self._file.close)
-        offset = self._file.seek(0, 2)
         for layer in layers.values():
             np.save(self._file, layer)
         self._on_disk[name] = offset, list(layers)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from eagles.capture.colmap import find_model, read_colmap
-from eagles.capture.survey import Shot, Survey
+from eagles.capture.survey import Shot, Survey, held_out_names
 from eagles.capture.transforms import find_transforms, read_transforms
 from eagles.capture.triangulation import starting_points
 from eagles.capture.unposed import survey_photos, survey_video
@@ -35,7 +35,7 @@ def load_scene(
     if max_width < 1:
         raise EaglesError(f"photos cannot be {max_width} pixels wide; use a positive width")
     path, workspace = Path(path).expanduser(), Path(workspace) if workspace else None
-    survey = _survey(path, workspace)
+    survey = _survey(path, holdout, workspace)
     survey = replace(survey, shots=sorted(survey.shots, key=lambda shot: shot.name))
     points = survey.points[np.isfinite(survey.points).all(1)]
     shift = _recentring(survey.shots, points)
@@ -43,31 +43,36 @@ def load_scene(
     views = make_views(survey, shift, max_width, workspace)
     training: list[View] = []
     held_out: list[View] = []
-    for index, shot in enumerate(survey.shots):
-        is_held_out = holdout and (index % holdout == 0 if shot.held_out is None else shot.held_out)
+    by_name = held_out_names((shot.name for shot in survey.shots), holdout)
+    for shot in survey.shots:
+        is_held_out = holdout and (shot.name in by_name if shot.held_out is None else shot.held_out)
         (held_out if is_held_out else training).extend(views.get(shot, []))
     if not training:
         raise EaglesError(f"every usable photo of {path} is held out; add photos, or use a holdout of 0")
     training, held_out = (sorted(part, key=lambda view: view.name) for part in (training, held_out))
 
     points[:, :3] -= shift
-    if len(points) < FEWEST_POINTS:
-        points = starting_points(training, workspace)
+    if survey.found_here or len(points) < FEWEST_POINTS:
+        points = starting_points(training, points, workspace)
     positions, colours = (torch.from_numpy(part).float().contiguous() for part in np.hsplit(points, 2))
     x, y, z = (shift + survey.origin).tolist()
     return Scene(training, held_out, positions, colours, (x, y, z))
 
 
-def _survey(path: Path, workspace: Path | None) -> Survey:
+def _survey(path: Path, holdout: int, workspace: Path | None) -> Survey:
     if not path.exists():
         raise EaglesError(f"{path} does not exist; give a scene's folder, a folder of photos or a video")
     if path.is_file():
-        return read_transforms(path) if path.suffix.lower() == ".json" else survey_video(path, workspace)
+        return (
+            read_transforms(path)
+            if path.suffix.lower() == ".json"
+            else survey_video(path, holdout, workspace)
+        )
     if model := find_model(path):
         return read_colmap(model, _scene_root(path, model))
     if transforms := find_transforms(path):
         return read_transforms(transforms)
-    return survey_photos(path, workspace)
+    return survey_photos(path, holdout, workspace)
 
 
 def _scene_root(path: Path, model: Path) -> Path:

@@ -13,6 +13,7 @@ FEWEST_PLACED, FEWEST_POINTS = 3, 50
 TRACKS_FOR_POSES = 300  # a photo; the rest are triangulated afterwards
 GOOD_SHARE_PLACED = 0.95
 GOOD_SHARE_EXPLAINED = 0.5  # of matched keypoints; a wrong focal length can place every photo and explain few
+MOST_ERROR, LEAST_PARALLAX = 4.0, 1.0  # pixels, degrees
 REPEATABLE = {"num_threads": 1, "random_seed": 0}  # more threads would make the solver's sums vary
 
 
@@ -66,21 +67,42 @@ def _best(*models: Any) -> Any:
 
 def _refined(reconstruction: Any) -> Any:
     """Phone lenses need a second radial term, which is safe to fit once the poses are known."""
-    pycolmap = import_pycolmap()
-    if not reconstruction.num_points3D():
-        return reconstruction
-    config, sharing = pycolmap.BundleAdjustmentConfig(), Counter[int]()
-    for number in reconstruction.reg_image_ids():
-        config.add_image(number)
-        sharing[reconstruction.images[number].camera_id] += 1
-    config.fix_gauge(pycolmap.BundleAdjustmentGauge.TWO_CAMS_FROM_WORLD)
+    sharing = Counter(reconstruction.images[number].camera_id for number in reconstruction.reg_image_ids())
     for number, camera in reconstruction.cameras.items():
         if sharing[number] >= FEWEST_PLACED:
             camera.model, camera.params = "RADIAL", [*camera.params, 0]
+    _adjust(reconstruction, move_cameras=True)
+    return reconstruction
+
+
+def withhold(reconstruction: Any, names: set[str]) -> None:
+    """These photos keep their poses, but the points are fitted again without them."""
+    for number in reconstruction.reg_image_ids():
+        image = reconstruction.images[number]
+        if image.name in names:
+            for keypoint in image.get_observation_point2D_idxs():
+                if image.point2D(keypoint).has_point3D():  # a point may be seen twice, and be gone already
+                    reconstruction.delete_observation(number, keypoint)
+    _adjust(reconstruction, move_cameras=False)
+    import_pycolmap().ObservationManager(reconstruction).filter_all_points3D(MOST_ERROR, LEAST_PARALLAX)
+
+
+def _adjust(reconstruction: Any, move_cameras: bool) -> None:
+    pycolmap = import_pycolmap()
+    if not reconstruction.num_points3D():
+        return
+    config = pycolmap.BundleAdjustmentConfig()
+    for number in reconstruction.reg_image_ids():
+        config.add_image(number)
+    if move_cameras:
+        config.fix_gauge(pycolmap.BundleAdjustmentGauge.TWO_CAMS_FROM_WORLD)
     solver = {"num_threads": 1, "max_num_iterations": 20, "function_tolerance": 1e-5}
     options = pycolmap.BundleAdjustmentOptions(
-        print_summary=False, ceres={"loss_function_type": "CAUCHY", "solver_options": solver}
+        **dict.fromkeys(
+            ("refine_rig_from_world", "refine_focal_length", "refine_extra_params"), move_cameras
+        ),
+        print_summary=False,
+        ceres={"loss_function_type": "CAUCHY", "solver_options": solver},
     )
     pycolmap.create_default_bundle_adjuster(options, config, reconstruction).solve()
     reconstruction.update_point_3d_errors()
-    return reconstruction

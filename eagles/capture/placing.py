@@ -18,7 +18,7 @@ from tqdm import tqdm
 from eagles.capture.colmap import import_pycolmap
 from eagles.capture.features import detect, match, parallax
 from eagles.capture.lens import Size, shrunk
-from eagles.capture.mapping import FEWEST_PLACED, reconstruct
+from eagles.capture.mapping import FEWEST_PLACED, reconstruct, withhold
 from eagles.capture.pairs import choose_pairs
 from eagles.capture.photos import UnreadablePhotoError, decode, decode_mask, opened
 from eagles.capture.survey import name_some
@@ -69,8 +69,10 @@ class _Photo:
         return np.load(self.descriptors_file) * np.float32(2**-16)
 
 
-def place_photos(folder: Path, names: list[str], masks: dict[str, Path], model: Path) -> None:
-    """Writes the model into a folder that appears only once it is whole."""
+def place_photos(
+    folder: Path, names: list[str], masks: dict[str, Path], held_out: set[str], model: Path
+) -> None:
+    """Writes the model, which appears only once it is whole. `held_out` photos get poses but no points."""
     pycolmap = import_pycolmap()
     logger.info("Finding where %d photos were taken", len(names))
     model.parent.mkdir(parents=True, exist_ok=True)
@@ -105,6 +107,7 @@ def place_photos(folder: Path, names: list[str], masks: dict[str, Path], model: 
         logger.info("Placed %d of %d photos", len(placed), len(photos))
         if unplaced := [photo.name for photo in photos if photo.name not in placed]:
             logger.warning("Not placed, and so not used: %s", name_some(unplaced, 50))
+        withhold(reconstruction, held_out)
         _finish(reconstruction, photos)
         Path(scratch, "model").mkdir()
         reconstruction.write(Path(scratch, "model"))

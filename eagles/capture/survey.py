@@ -1,5 +1,6 @@
 """What a reader finds in an input, before any photo is opened. All of it is float64, in the input's frame."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -31,7 +32,11 @@ class Survey:
     photo_folder: Path
     points: np.ndarray = field(default_factory=lambda: np.empty((0, 6)))  # [P, 6] position, RGB in [0, 1]
     origin: tuple[float, float, float] = (0.0, 0.0, 0.0)  # already taken off every position
-    stand_upright: bool = False  # turn each view as its EXIF says; given poses are left as they were given
+    found_here: bool = False  # so views may be stood upright and points added; what is given is left alone
+
+
+def held_out_names(names: Iterable[str], holdout: int) -> set[str]:
+    return set(sorted(names)[::holdout]) if holdout else set()
 
 
 def check_photo_count(count: int, source: Path, limit: int = MAX_PHOTOS) -> None:

@@ -20,6 +20,7 @@ from eagles.errors import EaglesError
 logger = logging.getLogger(__name__)
 
 FILE_NAMES = ("transforms.json", "transforms_train.json")
+MOST_MEGABYTES = 100  # five kilobytes for each of the most photos allowed
 OPENGL_AXES = np.array([1.0, -1.0, -1.0])  # its cameras look along -z, with +y up
 COEFFICIENTS = ("k1", "k2", "k3", "k4", "p1", "p2")
 PERSPECTIVE_MODELS = ("OPENCV", "PINHOLE", "SIMPLE_PINHOLE", "SIMPLE_RADIAL", "RADIAL")
@@ -85,6 +86,8 @@ def _survey(path: Path) -> Survey:
 
 
 def _read_frames(path: Path) -> tuple[dict[str, Any], dict[str, Frame]]:
+    if path.stat().st_size > MOST_MEGABYTES * 1e6:
+        raise EaglesError(f"{path} is over the limit of {MOST_MEGABYTES} MB; list fewer frames")
     try:
         settings = json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:

@@ -1,4 +1,4 @@
-"""Starting points for a scene that has poses but no points. Only training photos are looked at."""
+"""Starting points for a scene that came without any. Only training photos are looked at."""
 
 import hashlib
 import logging
@@ -8,13 +8,14 @@ from pathlib import Path
 import cv2
 import numpy as np
 import torch
+from scipy.spatial import KDTree
 
 from eagles.capture.features import detect, match
 from eagles.capture.lens import shrunk
 from eagles.capture.points import read_points, write_points
 from eagles.capture.workers import each
 from eagles.model.camera import Camera
-from eagles.model.scene import View
+from eagles.model.scene import Photo, View
 
 logger = logging.getLogger(__name__)
 
@@ -24,8 +25,9 @@ MOST_FEATURES = 3000  # a view
 PARTNER_RANKS = (1, 3, 6)  # near views match best, and further ones fix depth best
 MOST_ERROR = 1.0  # pixels
 LEAST_PARALLAX = np.radians(1.5)
-ENOUGH_POINTS = 1000
-SAMPLED_POINTS = 10_000
+SCATTERED_POINTS = 30_000
+FEWEST_GUIDES = 20  # triangulated points, for their depths to be worth following
+NEAREST_GUIDES = 5
 
 
 @dataclass(frozen=True)
@@ -37,18 +39,21 @@ class _Features:
     descriptors: np.ndarray  # [N, 128] float32 unit
 
 
-def starting_points(views: list[View], workspace: Path | None) -> np.ndarray:  # [P, 6] position, RGB
-    """Triangulated from matched features, and scattered through the views where those are too few."""
+def starting_points(views: list[View], known: np.ndarray, workspace: Path | None) -> np.ndarray:
+    """[P, 6] position, RGB: the `known` points or else triangulated ones, and more scattered between them.
+
+    Features are scarce on plain surfaces and in small photos, and training is slow to grow into such gaps.
+    """
     views = [views[index] for index in np.linspace(0, len(views) - 1, min(len(views), MOST_VIEWS), dtype=int)]
     cameras = [(view.name, view.camera.camera_from_world.tolist(), view.camera.focal) for view in views]
     kept = workspace and workspace / f"points-{hashlib.sha256(ascii(cameras).encode()).hexdigest()[:16]}.ply"
     if kept and kept.is_file():
         return read_points(kept)
 
-    points = _triangulate(views)
-    logger.info("The scene has no points; %d were triangulated from its photos", len(points))
-    if len(points) < ENOUGH_POINTS:
-        points = np.vstack([points, _scatter(views, points[:, :3])])
+    if len(known) < FEWEST_GUIDES:
+        known = _triangulate(views)
+        logger.info("The scene has no points; %d were triangulated from its photos", len(known))
+    points = np.vstack([known, _scatter(views, known[:, :3])])
     if kept:
         write_points(kept, points)
     return points
@@ -56,8 +61,7 @@ def starting_points(views: list[View], workspace: Path | None) -> np.ndarray:  #
 
 def _triangulate(views: list[View]) -> np.ndarray:
     features = list(each(_features, views, "Finding points"))
-    positions = np.array([found.position for found in features])
-    headings = np.array([view.camera.camera_from_world[2, :3].numpy() for view in views])
+    positions, headings = _positions_and_headings(views)
     distances = np.linalg.norm(positions[:, None] - positions, axis=-1)
     remoteness = distances / max(distances.mean(), 1e-30) + np.linalg.norm(
         headings[:, None] - headings, axis=-1
@@ -108,28 +112,42 @@ def _intersect(
     )
 
 
-def _scatter(views: list[View], known: np.ndarray) -> np.ndarray:
-    """Points along the rays of random pixels, around the depth of whatever the cameras look at."""
+def _scatter(views: list[View], guides: np.ndarray) -> np.ndarray:
+    """Points on the rays of random pixels, as deep as the guides beside them, or else as the subject."""
     rng = np.random.default_rng(0)
-    positions = np.array([view.camera.position.double().numpy() for view in views])
-    headings = np.array([view.camera.camera_from_world[2, :3].double().numpy() for view in views])
-    subject = np.median(known, 0) if len(known) >= 20 else _nearest_to_axes(positions, headings)
+    positions, headings = _positions_and_headings(views)
+    subject = _nearest_to_axes(positions, headings)
     spread = float(np.linalg.norm(positions - positions.mean(0), axis=1).max()) or 1.0
     points = []
     for view, position, heading in zip(views, positions, headings):
-        camera, photo = view.camera, view.load_photo()
-        is_solid = np.ones((camera.height, camera.width), bool)
-        for layer in (photo.alpha, photo.mask):
-            if layer is not None and (is_solid & (layer.numpy() > 0)).any():
-                is_solid &= layer.numpy() > 0
-        rows, columns = np.divmod(
-            rng.choice(np.flatnonzero(is_solid), SAMPLED_POINTS // len(views)), camera.width
-        )
-        depth = (subject - position) @ heading
-        depths = (depth if depth > 0.1 * spread else 3 * spread) * 2 ** rng.uniform(-0.7, 0.7, (len(rows), 1))
-        places = position + depths * _rays(camera, np.column_stack([columns, rows]) + 0.5)
-        points.append(np.column_stack([places, photo.pixels.numpy()[rows, columns] / 255]))
+        photo = view.load_photo()
+        rows, columns = _solid_pixels(photo, SCATTERED_POINTS // len(views), rng)
+        rays = _rays(view.camera, np.column_stack([columns, rows]) + 0.5)
+        if len(guides) >= FEWEST_GUIDES:
+            distances = np.linalg.norm(guides - position, axis=1, keepdims=True)
+            beside = KDTree((guides - position) / distances).query(rays, NEAREST_GUIDES)[1]
+            depths = np.median(distances[beside], 1)
+        else:
+            depth = (subject - position) @ heading
+            depths = (depth if depth > 0.1 * spread else 3 * spread) * 2 ** rng.uniform(
+                -0.7, 0.7, (len(rays), 1)
+            )
+        points.append(np.column_stack([position + depths * rays, photo.pixels.numpy()[rows, columns] / 255]))
     return np.vstack(points)
+
+
+def _solid_pixels(photo: Photo, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """The rows and columns of random pixels that are neither empty nor masked, if there are any."""
+    is_solid = np.ones(photo.pixels.shape[:2], bool)
+    for layer in (photo.alpha, photo.mask):
+        if layer is not None and (is_solid & (layer.numpy() > 0)).any():
+            is_solid &= layer.numpy() > 0
+    return np.divmod(rng.choice(np.flatnonzero(is_solid), count), is_solid.shape[1])
+
+
+def _positions_and_headings(views: list[View]) -> tuple[np.ndarray, np.ndarray]:  # each [N, 3]
+    positions = np.array([view.camera.position.numpy() for view in views], float)
+    return positions, np.array([view.camera.camera_from_world[2, :3].numpy() for view in views], float)
 
 
 def _nearest_to_axes(positions: np.ndarray, headings: np.ndarray) -> np.ndarray:  # [3]

@@ -5,14 +5,15 @@ import json
 import logging
 import shutil
 import tempfile
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from eagles.capture.colmap import import_pycolmap, read_model
-from eagles.capture.finding import PHOTO_FOLDER, find_files, find_masks, list_photos, subfolders
+from eagles.capture.finding import PHOTO_FOLDER, find_files, find_masks, list_photos, subfolders, tidy_name
 from eagles.capture.mapping import FEWEST_PLACED
 from eagles.capture.placing import place_photos
-from eagles.capture.survey import Survey, check_photo_count, name_some
+from eagles.capture.survey import Survey, check_photo_count, held_out_names, name_some
 from eagles.errors import EaglesError
 from eagles.files import write_whole
 
@@ -22,60 +23,84 @@ MOST_PHOTOS_TO_PLACE = 5000
 VIDEO_SUFFIXES = (".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mts", ".webm")
 
 
-def survey_photos(root: Path, workspace: Path | None) -> Survey:
+@dataclass(frozen=True)
+class _Source:
+    """What a kept model was made from."""
+
+    sizes: dict[str, int]  # of the input's files, which tells them from another input's
+    photos: list[str]  # placed or not, so that an unplaced one does not shift the split
+    holdout: int
+
+
+def survey_photos(root: Path, holdout: int, workspace: Path | None) -> Survey:
     folder = next(iter(subfolders(root, PHOTO_FOLDER) + subfolders(root, "input")), root)
     names = list_photos(folder)
     if len(names) < FEWEST_PLACED:
         videos = [path for path in root.glob("[!.]*") if path.suffix.lower() in VIDEO_SUFFIXES]
         if len(videos) == 1:
-            return survey_video(videos[0], workspace)
+            return survey_video(videos[0], holdout, workspace)
         raise EaglesError(
             f"{root} holds no COLMAP model, no transforms.json, {len(names)} photos and "
             f"{len(videos)} videos; give a scene's folder, at least {FEWEST_PLACED} photos, or one video"
         )
     check_photo_count(len(names), folder, MOST_PHOTOS_TO_PLACE)
-    model, masks = _model_folder(workspace or _temporary_folder(), folder, names), find_masks(names, root)
-    if not model.exists():
-        place_photos(folder, names, masks, model)
-    return _survey(model, folder, masks)
-
-
-def survey_video(video: Path, workspace: Path | None) -> Survey:
+    sizes = {name: (folder / name).stat().st_size for name in names if (folder / name).exists()}
     workspace = workspace or _temporary_folder()
-    model, folder = _model_folder(workspace, video.parent, [video.name]), workspace / "images"
-    if not model.exists():
+    return _survey(sizes, folder, lambda: names, find_masks(names, root), holdout, workspace)
+
+
+def survey_video(video: Path, holdout: int, workspace: Path | None) -> Survey:
+    workspace = workspace or _temporary_folder()
+    folder = workspace / "images"
+
+    def frames() -> list[str]:
         from eagles.capture.frames import extract_frames  # PyAV is slow to import
 
         import_pycolmap()  # if it is missing, say so before the long decoding
-        place_photos(folder, extract_frames(video, folder), {}, model)
-    return _survey(model, folder, {})
+        return extract_frames(video, folder)
+
+    return _survey({video.name: video.stat().st_size}, folder, frames, {}, holdout, workspace)
 
 
-def _survey(model: Path, folder: Path, masks: dict[str, Path]) -> Survey:
-    shots, points = read_model(model)
-    photos = find_files([shot.name for shot in shots], folder)
-    shots = [replace(shot, photo=photos.get(shot.name), mask=masks.get(shot.name)) for shot in shots]
-    return Survey(shots, folder, points, stand_upright=True)
-
-
-def _model_folder(workspace: Path, folder: Path, names: list[str]) -> Path:
-    """Where the model of these files is or will be. A record of their sizes tells it from another input's."""
+def _survey(
+    sizes: dict[str, int],
+    folder: Path,
+    make_photos: Callable[[], list[str]],
+    masks: dict[str, Path],
+    holdout: int,
+    workspace: Path,
+) -> Survey:
     model, record = workspace / "sparse" / "0", workspace / "source.json"
-    sizes = {name: (folder / name).stat().st_size for name in names if (folder / name).exists()}
     if not model.exists():
-        write_whole(record, json.dumps(sizes).encode())
-        return model
+        names = make_photos()
+        write_whole(record, json.dumps(asdict(_Source(sizes, names, holdout))).encode())
+        place_photos(folder, names, masks, held_out_names(names, holdout), model)
+    source = _checked_source(record, sizes)
+    shots, points = read_model(model)
+    files = {tidy_name(name): file for name, file in find_files(source.photos, folder).items()}
+    masks = {tidy_name(name): file for name, file in masks.items()}
+    held_out = set(map(tidy_name, held_out_names(source.photos, holdout)))
+    shots = [
+        replace(shot, photo=files.get(shot.name), mask=masks.get(shot.name), held_out=shot.name in held_out)
+        for shot in shots
+    ]
+    if holdout not in (0, source.holdout):  # the model's points come from photos that are now held out
+        points = points[:0]
+    return Survey(shots, folder, points, found_here=True)
+
+
+def _checked_source(record: Path, sizes: dict[str, int]) -> _Source:
     try:
-        recorded = json.loads(record.read_bytes())
-    except (OSError, ValueError):
-        recorded = {}
-    if 2 * len(sizes.items() & recorded.items()) <= len(recorded):
+        source = _Source(**json.loads(record.read_bytes()))
+    except (OSError, ValueError, TypeError):
+        source = _Source({}, [], 0)
+    if 2 * len(sizes.items() & source.sizes.items()) <= len(source.sizes):
         raise EaglesError(
-            f"{workspace} holds the poses of other photos or another video; train into a new folder"
+            f"{record.parent} holds the poses of other photos or another video; train into a new folder"
         )
-    if added := sorted(sizes.keys() - recorded.keys()):
+    if added := sorted(sizes.keys() - source.sizes.keys()):
         logger.warning("Added after the poses were found, and so not used: %s", name_some(added))
-    return model
+    return source
 
 
 def _temporary_folder() -> Path:

@@ -32,7 +32,7 @@ def make_views(
     for shot, (photo, mask) in sound_files(survey, workspace).items():
         windows = windows_of(shot.lens, photo.size, max_width)
         scaled += windows[0].source_size != photo.size
-        turns = photo.turns_left if survey.stand_upright else 0
+        turns = photo.turns_left if survey.found_here else 0
         views[shot] = []
         for window in windows:
             name = _view_name(photo.path, survey.photo_folder, window.face)

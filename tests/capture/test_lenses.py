@@ -12,6 +12,7 @@ from tests.capture.scenes import (
     noise,
     pinhole_rays,
     pose,
+    save,
     views_of,
     write_scene,
     write_transforms,
@@ -99,6 +100,16 @@ def test_what_a_strong_lens_did_not_see_is_masked(tmp_path, model, parameters):
     [view] = load_scene(tmp_path, 0).training_views
     assert 0.5 < view.load_photo().mask.float().mean() < 1
     assert np.quantile(errors(view), 0.8) < 2
+
+
+def test_a_mask_is_undistorted_with_its_photo(tmp_path):
+    rays = photograph(tmp_path, "SIMPLE_FISHEYE", CAMERAS["SIMPLE_FISHEYE"])
+    save((rays[:, 0] < 0.4).reshape(HEIGHT, WIDTH), tmp_path / "masks" / NAMES[0])
+    [view] = load_scene(tmp_path, 0).training_views
+    camera, kept = view.camera, view.load_photo().mask.numpy()
+    rays = pinhole_rays((camera.width, camera.height), camera.focal, camera.principal_point)
+    sideways = (rays @ camera.camera_from_world[:3, :3].numpy())[..., 0] / np.linalg.norm(rays, axis=-1)
+    assert not kept[sideways > 0.405].any() and kept[(sideways > 0.37) & (sideways < 0.39)].mean() > 0.8
 
 
 def test_undistorting_a_photo_that_is_also_scaled(tmp_path):

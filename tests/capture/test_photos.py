@@ -2,6 +2,7 @@ import shutil
 import struct
 import unicodedata
 import zlib
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -234,6 +235,20 @@ def test_photos_past_the_memory_budget_wait_on_disk(root, tmp_path, decodings):
     assert sum(a is b for a, b in zip(first, again)) == 2
     torch.testing.assert_close([vars(photo) for photo in again], [vars(photo) for photo in first])
     assert not any((tmp_path / "workspace").iterdir())
+
+
+def test_photos_take_no_more_than_half_of_the_free_disk(root, tmp_path, decodings, monkeypatch):
+    room = 6 * noise(0).nbytes
+    monkeypatch.setattr(cache, "MEMORY_BYTES", 0)
+    monkeypatch.setattr(
+        shutil,
+        "disk_usage",
+        lambda _: SimpleNamespace(free=room - min(len(decodings) - 1, 3) * noise(0).nbytes),
+    )
+    scene = load_scene(root, 0, workspace=tmp_path)
+    for view in scene.training_views * 2:
+        view.load_photo()
+    assert len(decodings) == 9 + 6
 
 
 def test_a_full_disk_only_costs_decoding(root, tmp_path, decodings, monkeypatch):

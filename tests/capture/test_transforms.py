@@ -99,6 +99,7 @@ def first_frame_with(matrix):
     ("settings", "message"),
     [
         ({"frames": []}, "no frames"),
+        ({"frames": [{}] * 20_001}, "limit is 20,000"),
         ({"frames": [{}]}, "lacks the entry 'file_path'"),
         ({"frames": frames(["gone.png"])}, "missing"),
         ({"frames": frames(["00.png", "00.png"])}, "twice"),
@@ -115,6 +116,25 @@ def first_frame_with(matrix):
 def test_wrong_entries_are_named(root, settings, message):
     with pytest.raises(EaglesError, match=message):
         load_scene(write_transforms(root, **settings))
+
+
+def test_an_oversized_file_is_refused_unread(tmp_path):
+    with (tmp_path / "transforms.json").open("wb") as file:
+        file.truncate(100_000_001)
+    with pytest.raises(EaglesError, match="limit of 100 MB"):
+        load_scene(tmp_path)
+
+
+def test_a_georeferenced_file_is_recentred(root, clean):
+    entries, offset = frames(), np.array([512_345.678, 4_321_987.654, 210.5])
+    for entry in entries:
+        for row, along in zip(entry["transform_matrix"], offset):
+            row[3] += along
+    scene = load_scene(write_transforms(root, frames=entries))
+    for view, twin in zip(views_of(scene), views_of(clean), strict=True):
+        restored = view.camera.position.double().numpy() + scene.origin - offset
+        np.testing.assert_allclose(restored, twin.camera.position, atol=2e-6)
+    assert scene.points.norm(dim=1).median() < 20
 
 
 def test_a_cut_file_is_named(root):

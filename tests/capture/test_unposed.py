@@ -1,3 +1,5 @@
+from fractions import Fraction
+
 import av
 import cv2
 import numpy as np
@@ -16,10 +18,10 @@ def misplacement(views, true_positions):
     return np.sqrt(procrustes(true_positions, [view.camera.position.double().numpy() for view in views])[2])
 
 
-def write_video(path, pictures, rotation=0):
+def write_video(path, pictures, rotation=0, fps=30):
     with av.open(path, "w") as container:
         stream = container.add_stream(
-            "mpeg4", 30, width=pictures[0].shape[1], height=pictures[0].shape[0], bit_rate=10**7
+            "mpeg4", fps, width=pictures[0].shape[1], height=pictures[0].shape[0], bit_rate=10**7
         )
         stream.set_display_rotation(rotation)
         for picture in pictures:
@@ -55,6 +57,26 @@ def test_photos_alone_are_placed_once_and_kept_as_a_colmap_model(tmp_path, log, 
         save(noise(index), tmp_path / "other" / NAMES[index])
     with pytest.raises(EaglesError, match="poses of other photos"):
         load_scene(tmp_path / "other", workspace=workspace)
+
+
+def test_held_out_photos_get_poses_but_give_nothing_to_the_points(tmp_path):
+    folder, workspace = tmp_path / "photos", tmp_path / "workspace"
+    for index, name in enumerate(NAMES):
+        picture = room_photo(*pose(index), (320, 240), 270)
+        picture[..., 2] = 0 if index % 4 else 255  # only the held-out photos have any blue
+        save(noise(1, (320, 240)) if index == 1 else picture, folder / name)
+    scene = load_scene(folder, 4, workspace=workspace)
+    assert [view.name for view in scene.held_out_views] == NAMES[::4]  # though the second cannot be placed
+    assert len(scene.training_views) == 5 and scene.point_colours[:, 2].max() == 0
+    model = import_pycolmap().Reconstruction(workspace / "sparse/0")
+    assert {image.name for image in model.images.values() if not image.num_points3D} == set(NAMES[::4])
+
+    def uses_the_models_points(scene):
+        ours = {tuple(point) for point in scene.points.tolist()}
+        return any(tuple(np.float32(point.xyz).tolist()) in ours for point in model.points3D.values())
+
+    assert uses_the_models_points(scene)
+    assert not uses_the_models_points(load_scene(folder, 3, workspace=workspace))
 
 
 @pytest.mark.parametrize(
@@ -140,10 +162,12 @@ def test_videos_that_cannot_be_used_say_why(tmp_path):
     still = write_video(tmp_path / "still.mp4", [room_photo(*pose(0))] * 9)
     (tmp_path / "cut.mp4").write_bytes(still.read_bytes()[:3000])
     save(noise(0), tmp_path / "photo.png")
+    write_video(tmp_path / "long.mp4", [noise(0)] * 400, fps=Fraction(1, 10))
     for name, reason in (
         ("still.mp4", "hardly moves"),
         ("cut.mp4", "cannot be read"),
         ("photo.png", "not a video"),
+        ("long.mp4", "limit of 60 minutes"),
     ):
         with pytest.raises(EaglesError, match=reason):
             load_scene(tmp_path / name, workspace=tmp_path / "workspace")
