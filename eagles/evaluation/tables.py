@@ -97,7 +97,15 @@ def _plain(rows: Sequence[Row]) -> str:
 
 
 def _markdown(rows: Sequence[Row]) -> str:
-    headings, *body = _aligned(cells(rows, lambda name: re.sub(r"([\\`*_\[\]<>|~&$@#:])", r"\\\1", name)))
+    return markdown_table(cells(rows, markdown_text))
+
+
+def markdown_text(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|~&$@#:])", r"\\\1", text)
+
+
+def markdown_table(lines: list[list[str]]) -> str:
+    headings, *body = _aligned(lines)
     rule = ["-" * len(headings[0]), *("-" * (len(heading) - 1) + ":" for heading in headings[1:])]
     return "\n".join(f"| {' | '.join(line)} |" for line in [headings, rule, *body])
 

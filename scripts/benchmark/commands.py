@@ -18,7 +18,7 @@ Arguments = Callable[[Workload, Path], Sequence[object]]  # given an empty folde
 
 EAGLES = sys.executable, "-m", "eagles"
 ENDINGS = ".ply", ".compressed.ply", ".spz", ".sog", ".splat", ".html"
-STEPS = 20  # of `train` and `compress`: few, so that what comes before and after them shows
+STEPS = 30  # of `train` and `compress`: few, so that what comes before and after them shows
 PICTURE_BYTES = 512
 
 
