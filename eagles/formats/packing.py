@@ -1,6 +1,7 @@
 """What the formats share: columns as arrays, and the ways they are squeezed into integers."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
@@ -12,6 +13,7 @@ from eagles.maths.harmonics import base_from_rgb, rgb_from_base
 from eagles.model.gaussians import MAX_GAUSSIANS, Gaussians
 
 OTHER_THREE = np.array([[1, 2, 3], [0, 2, 3], [0, 1, 3], [0, 1, 2]])
+BLOCK = 4096  # rows that are worked on at once, so that temporary arrays stay in the cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +29,11 @@ class Columns:
 
     @classmethod
     def of(cls, gaussians: Gaussians, order: np.ndarray | slice = slice(None)) -> Self:
-        return cls(*np.split(gaussians.attributes.numpy()[order], [3, 6, 10, 11, 14], axis=1))
+        return cls.of_table(gaussians.attributes.numpy()[order])
+
+    @classmethod
+    def of_table(cls, table: np.ndarray) -> Self:
+        return cls(*np.split(table, [3, 6, 10, 11, 14], axis=1))
 
     def gaussians(self, antialiased: bool = False) -> Gaussians:
         table = np.concatenate(list(vars(self).values()), axis=1, dtype=np.float32)
@@ -52,6 +58,14 @@ def logits_from_bytes(opacities: np.ndarray) -> np.ndarray:
 
 def to_bytes(values: np.ndarray) -> np.ndarray:
     return np.rint(values).clip(0, 255).astype(np.uint8)
+
+
+def rows_to_bytes(levels_of: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> np.ndarray:
+    """`to_bytes(levels_of(rows))` for a large table."""
+    result = np.empty(rows.shape, np.uint8)
+    for start in range(0, len(rows), BLOCK):
+        result[start : start + BLOCK] = to_bytes(levels_of(rows[start : start + BLOCK]))
+    return result
 
 
 def check_count(count: int) -> None:

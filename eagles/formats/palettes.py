@@ -6,9 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from eagles.formats.packing import BLOCK
+
 SAMPLE = 1 << 18  # values that a codebook is fitted to
 KMEANS_ROUNDS = 6
-BLOCK = 4096  # rows whose distances are held at once
 
 
 def fit_codebook(values: np.ndarray, size: int = 256) -> tuple[np.ndarray, np.ndarray]:
@@ -37,7 +38,8 @@ def fit_palette(rows: Tensor, size: int) -> tuple[Tensor, Tensor]:
     """
     generator = torch.Generator().manual_seed(0)
     # Rows decoded from latents repeat. A random projection tells them apart without sorting whole rows.
-    keys = (rows * torch.rand(rows.shape[1], generator=generator)).sum(dim=1, dtype=torch.float64)
+    direction = torch.rand(rows.shape[1], generator=generator)
+    keys = torch.cat([(block * direction).sum(dim=1, dtype=torch.float64) for block in rows.split(BLOCK)])
     _, firsts, copies, counts = np.unique(keys.numpy(), True, True, True)
     distinct, weights = rows[firsts], torch.from_numpy(counts).float()
     if len(distinct) <= size:

@@ -17,6 +17,7 @@ from eagles.formats.packing import (
     neighbourly_order,
     pack_fields,
     restore_largest,
+    rows_to_bytes,
     shares_of,
     to_bytes,
     unpack_fields,
@@ -37,13 +38,16 @@ VECTOR_TOPS = np.array([2047, 1023, 2047], np.float32)
 
 
 def write(splats: Splats, path: Path) -> None:
-    columns = Columns.of(splats.gaussians)
+    attributes = splats.gaussians.attributes.numpy()
+    columns = Columns.of_table(np.arange(attributes.shape[1])[None])  # where each is found
     names = ["x", "y", "z", "nx", "ny", "nz", *_numbered("f_dc", 3)]
     names += [*_numbered("f_rest", columns.higher.shape[1]), "opacity"]
     names += [*_numbered("scale", 3), *_numbered("rot", 4)]
-    parts = [columns.positions, np.zeros_like(columns.positions), columns.base, _by_channel(columns.higher)]
+    parts = [columns.positions, columns.positions, columns.base, _by_channel(columns.higher)]
     parts += [columns.opacity_logits, columns.log_scales, columns.rotations]
-    _save([_element("vertex", names, np.hstack(parts))], splats, path)
+    table = attributes.take(np.hstack(parts)[0], axis=1)
+    table[:, names.index("nx") : names.index("nz") + 1] = 0
+    _save([_element("vertex", names, table)], splats, path)
 
 
 def write_compressed(splats: Splats, path: Path) -> None:
@@ -69,7 +73,7 @@ def write_compressed(splats: Splats, path: Path) -> None:
         _element("vertex", PACKED, np.column_stack(words)),
     ]
     if columns.higher.size:
-        higher = to_bytes(_by_channel(columns.higher) * 32 + 127.5)
+        higher = rows_to_bytes(lambda rows: _by_channel(rows) * 32 + 127.5, columns.higher)
         elements.append(_element("sh", _numbered("f_rest", higher.shape[1]), higher))
     _save(elements, splats, path)
 

@@ -15,13 +15,13 @@ def write(splats: Splats, path: Path) -> None:
     gaussians = splats.gaussians
     # Viewers draw while they download, so the Gaussians that show most go first.
     prominence = gaussians.log_scales.sum(dim=1) + logsigmoid(gaussians.opacity_logits)
-    columns = Columns.of(gaussians, np.argsort(-prominence.numpy()))
+    columns = Columns.of(gaussians)
     rows = np.empty(len(gaussians), ROW)
     rows["position"] = columns.positions
     rows["scale"] = np.exp(columns.log_scales)
     rows["rgba"] = np.hstack([to_bytes(columns.colours * 255), columns.opacity_bytes])
     rows["rotation"] = to_bytes(columns.rotations * 128 + 128)
-    rows.tofile(path)
+    rows.take(np.argsort(-prominence.numpy())).tofile(path)
 
 
 def read(path: Path) -> Splats:

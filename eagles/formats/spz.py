@@ -19,6 +19,7 @@ from eagles.formats.packing import (
     neighbourly_order,
     pack_fields,
     restore_largest,
+    rows_to_bytes,
     to_bytes,
     unpack_fields,
 )
@@ -56,14 +57,14 @@ def write(splats: Splats, path: Path) -> None:
         )
     largest, others = drop_largest(np.roll(columns.rotations * QUATERNION_SIGNS, -1, axis=1))
     magnitudes = np.rint(np.abs(others) * 511) + NEGATIVE * (others < 0)
-    higher = columns.higher * HARMONIC_SIGNS[: columns.higher.shape[1]] * 128
+    gains = HARMONIC_SIGNS[: columns.higher.shape[1]] * (128 / HARMONIC_STEP)
     sections = [
         fixed.view(np.uint8).reshape(-1, 4)[:, :3],
         columns.opacity_bytes,
         to_bytes(columns.base * COLOUR_GAIN + 127.5),
         to_bytes((columns.log_scales + 10) * 16),
         pack_fields(np.column_stack([largest, magnitudes]), ROTATION_BITS).astype("<u4"),
-        to_bytes(np.rint(higher / HARMONIC_STEP) * HARMONIC_STEP + 128),
+        rows_to_bytes(lambda rows: np.rint(rows * gains) * HARMONIC_STEP + 128, columns.higher),
     ]
     flags = ANTIALIASED * gaussians.antialiased
     with path.open("wb") as file, gzip.GzipFile("", "wb", 4, file, mtime=0) as stream:

@@ -1,8 +1,9 @@
 """Writing a scene's views as pictures, or a flight through it as a video."""
 
 import zlib
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Literal
@@ -37,30 +38,42 @@ class Shoot:
     parts: Sequence[Gaussians] = ()  # to draw beside the whole
 
 
-@torch.no_grad()
 def write_views(shoot: Shoot, cameras: Mapping[str, Camera], folder: Path) -> None:
     """A PNG a camera, with the extras under `depth`, `compare` and `pruning`."""
     files = _picture_names(cameras)
     for file in files.values():
         for subfolder in ("", "depth", "compare", "pruning"):
             _check_replaceable(folder / subfolder / file)
+    # Compressing a picture takes longer than drawing it.
+    threads, saving = torch.get_num_threads(), deque[Future[None]]()
+    with ThreadPoolExecutor(threads) as pool:
+        for path, pixels in _pictures(shoot, cameras, files, folder):
+            saving.append(pool.submit(_save, path, pixels))
+            if len(saving) > threads:
+                saving.popleft().result()
+    for saved in saving:
+        saved.result()
+
+
+@torch.no_grad()
+def _pictures(
+    shoot: Shoot, cameras: Mapping[str, Camera], files: Mapping[str, Path], folder: Path
+) -> Iterator[tuple[Path, np.ndarray]]:
     for name, camera in tqdm(cameras.items(), unit="view", leave=False, disable=None):
         file = files[name]
         frame = rasterize(shoot.gaussians, camera, with_depth=shoot.depth)
-        _save(folder / file, pixels := to_pixels(frame.image))
+        yield folder / file, (pixels := to_pixels(frame.image))
         if frame.depth is not None:
-            _save(
-                folder / "depth" / file, coloured_depth(frame.depth, frame.alpha, *depth_range(frame.depth))
-            )
+            yield folder / "depth" / file, coloured_depth(frame.depth, frame.alpha, *depth_range(frame.depth))
             with replacing(folder / "depth" / file.with_suffix(".npy")) as scratch:
                 np.save(scratch, frame.depth.cpu().numpy())
         if name in shoot.photos:
             view = shoot.photos[name]
             is_same_size = (view.camera.width, view.camera.height) == (camera.width, camera.height)
             image = frame.image if is_same_size else draw(shoot.gaussians, view.camera)
-            _save(folder / "compare" / file, comparison(image, view.load_photo()))
+            yield folder / "compare" / file, comparison(image, view.load_photo())
         if shoot.parts:
-            _save(folder / "pruning" / file, np.hstack([pixels, *_parts(shoot, camera)]))
+            yield folder / "pruning" / file, np.hstack([pixels, *_parts(shoot, camera)])
 
 
 def flight(
