@@ -120,10 +120,13 @@ class Workload:
             return View(name, camera, cache(partial(_resized_photo, shot, camera)))
         return View(name, camera, cache(partial(_drawn_photo, self.gaussians, camera)))
 
+    @cached_property
+    def _start(self) -> State:
+        return initial_state(self.scene, long_recipe(max_gaussians=POINTS), 0, self.device)
+
     def state(self, recipe: Recipe, step: int) -> State:
         """The Gaussians as training holds them before rounding, as if it had taken `step` steps."""
-        measures = initial_state(self.scene, recipe, 0, self.device).measures
-        state = coding_for(recipe).start(self.gaussians, measures, 0)
+        state = coding_for(recipe).start(self.gaussians, self._start.measures, 0)
         state.edit_rows(torch.ones(len(state), dtype=torch.bool, device=self.device))
         state.step = state.adam_start = step
         return state

@@ -17,7 +17,8 @@ from scripts.results.panels import APPROXIMATE, Panel
 from scripts.results.published import published
 
 CHART = 6.8, 3.8  # inches
-OUR_MARKERS, THEIR_MARKERS = "osD^vP", "sv^X<>D"
+MARGIN = 1.6  # times, beside the sizes: enough for a tick to show beside a single one
+OUR_MARKERS, THEIR_MARKERS = "osD^vP", "v*p^XsD"
 
 Point = tuple[float, float]  # MB, PSNR
 
@@ -69,8 +70,8 @@ def _frame(axes: Axes, panel: Panel) -> None:
     axes.set_title(printable(panel.title) + caution, fontsize="medium", parse_math=False)
     axes.set(xscale="log", xlabel="File size (MB)", ylabel="PSNR (dB)")
     axes.margins(0.1)
-    left, right = axes.get_xlim()
-    axes.set_xlim(min(left, right / 2.5) / 1.1, max(right, left * 2.5) * 1.1)  # so that it has a tick or two
+    if axes.lines:
+        axes.set_xlim(axes.dataLim.x0 / MARGIN, axes.dataLim.x1 * MARGIN)
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
     axes.xaxis.set_minor_formatter(NullFormatter())
