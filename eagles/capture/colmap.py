@@ -273,8 +273,10 @@ def _text_records(path: Path, lines_each: int = 1) -> Iterator[tuple[int, str]]:
         raise _damaged(path, f"it is cut short, with {found:,} of {declared:,} entries")
     if found < declared:
         logger.warning("%s has %d of the %d entries that its header declares", path, found, declared)
-    if not found and not (line and path.stem == "points3D"):
+    if not found and path.stem != "points3D":
         raise _damaged(path, "it is empty")
+    if not line:  # as COLMAP's recipe for known poses leaves it
+        logger.warning("%s is empty, so the scene starts without its points", path)
 
 
 def _is_keypoints(line: str) -> bool:

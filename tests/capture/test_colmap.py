@@ -1,3 +1,4 @@
+import itertools
 import shutil
 import signal
 import struct
@@ -12,7 +13,17 @@ import torch
 from eagles.capture import load_scene
 from eagles.capture.colmap import find_model, import_pycolmap, read_model
 from eagles.errors import EaglesError
-from tests.capture.scenes import NAMES, POINTS, assert_same, noise, pose, views_of, write_model, write_scene
+from tests.capture.scenes import (
+    NAMES,
+    POINTS,
+    assert_same,
+    assert_same_views,
+    noise,
+    pose,
+    views_of,
+    write_model,
+    write_scene,
+)
 
 
 def test_a_clean_scene_is_what_was_written(clean):
@@ -103,8 +114,20 @@ def test_a_binary_file_cut_anywhere_is_named(tmp_path, file):
             load_scene(tmp_path)
 
 
-@pytest.mark.parametrize("share", [0, 0.5, 0.8])
-@pytest.mark.parametrize("file", ["cameras.txt", "images.txt", "points3D.txt"])
+def test_known_poses_with_an_empty_points_file(root, clean, log):
+    (root / "sparse/0/points3D.txt").write_bytes(b"")
+    assert_same_views(load_scene(root), clean)
+    assert "points3D.txt is empty" in log.text
+
+
+@pytest.mark.parametrize(
+    ("file", "share"),
+    [
+        *itertools.product(["cameras.txt", "images.txt"], [0, 0.5, 0.8]),
+        ("points3D.txt", 0.5),
+        ("points3D.txt", 0.8),
+    ],
+)
 def test_a_cut_text_file_is_named(root, file, share):
     path = root / "sparse/0" / file
     whole = path.read_text()
