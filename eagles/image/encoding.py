@@ -23,7 +23,6 @@ from eagles.image.layouts import field_bits
 from eagles.image.options import Encode
 from eagles.image.painting import check_size, scaled
 from eagles.image.target import Target
-from eagles.video import write_video
 
 logger = logging.getLogger(__name__)
 
@@ -56,6 +55,8 @@ def encode(options: Encode) -> Encoded:
         stages = [content for index, content in enumerate(progress, 1) if _is_filmed(index, rounds)]
         scratch.write_bytes(stages[-1])
     if options.timelapse:
+        from eagles.video import write_video
+
         write_video(options.timelapse, _timelapse(stages), TIMELAPSE_FPS)
 
     painting = unpack(stages[-1])
