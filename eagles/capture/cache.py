@@ -1,4 +1,4 @@
-"""Decoded photos, kept in memory up to a budget and on disk beyond it."""
+"""Decoded photos, kept in memory if they all fit a budget, and otherwise on disk."""
 
 import shutil
 import tempfile
@@ -21,12 +21,12 @@ Layers = dict[str, np.ndarray]  # a `Photo`'s fields
 
 
 class PhotoCache:
-    """Training visits every photo in turn, so nothing is evicted: the first to arrive keep the memory."""
+    """Training visits every photo in turn, so nothing is evicted, and part of a set is not worth memory."""
 
-    def __init__(self, folder: Path | None) -> None:
+    def __init__(self, folder: Path | None, expected_bytes: int) -> None:
         self._folder = folder or Path(tempfile.gettempdir())
         self._in_memory: dict[str, Photo] = {}
-        self._bytes_in_memory = 0
+        self._room = MEMORY_BYTES if expected_bytes <= MEMORY_BYTES else 0
         self._on_disk: dict[str, tuple[int, list[str]]] = {}  # offset and layer names
         self._file: IO[bytes] | None = None
         self._lock = threading.Lock()
@@ -42,9 +42,9 @@ class PhotoCache:
         layers = develop()
         photo, size = _photo(layers), sum(layer.nbytes for layer in layers.values())
         with self._lock:
-            if self._bytes_in_memory + size <= MEMORY_BYTES:
+            if size <= self._room:
                 self._in_memory[name] = photo
-                self._bytes_in_memory += size
+                self._room -= size
             else:
                 with suppress(OSError):  # with no disk to spare, the photo is decoded again next time
                     self._spill(name, layers)

@@ -1,6 +1,7 @@
 """From shots to views, whose photos are decoded and undistorted when they are first wanted."""
 
 import logging
+import math
 import os
 from functools import cache, partial
 from pathlib import Path, PurePosixPath
@@ -26,15 +27,17 @@ def make_views(
     survey: Survey, shift: np.ndarray, max_width: int, workspace: Path | None
 ) -> dict[Shot, list[View]]:
     """The views of each shot whose photo is sound, with `shift` taken off their positions."""
-    photos, windows_of = PhotoCache(workspace), cache(windows_through)
+    files, windows_of = sound_files(survey, workspace), cache(windows_through)
+    windows = {shot: windows_of(shot.lens, photo.size, max_width) for shot, (photo, _) in files.items()}
+    pixels = sum(math.prod(window.size) for shot in files for window in windows[shot])
+    photos = PhotoCache(workspace, 3 * pixels)
     views: dict[Shot, list[View]] = {}
     scaled = 0
-    for shot, (photo, mask) in sound_files(survey, workspace).items():
-        windows = windows_of(shot.lens, photo.size, max_width)
-        scaled += windows[0].source_size != photo.size
+    for shot, (photo, mask) in files.items():
+        scaled += windows[shot][0].source_size != photo.size
         turns = photo.turns_left if survey.found_here else 0
         views[shot] = []
-        for window in windows:
+        for window in windows[shot]:
             name = _view_name(photo.path, survey.photo_folder, window.face)
             load = partial(
                 photos.get, f"{photo.path}/{window.face}", partial(_develop, photo, mask, window, turns)

@@ -225,21 +225,24 @@ def decodings(monkeypatch):
     return paths
 
 
-def test_photos_past_the_memory_budget_wait_on_disk(root, tmp_path, decodings):
+def test_a_set_within_the_memory_budget_stays_there(clean):
+    assert all(view.load_photo() is view.load_photo() for view in views_of(clean))
+
+
+def test_a_set_past_the_memory_budget_waits_on_disk(root, tmp_path, decodings):
     save(np.dstack([noise(5), GREY]), root / "images/05.png")
     save(GREY > 99, root / "masks/05.png")
     scene = load_scene(root, 0, workspace=tmp_path / "workspace")
     assert not decodings
     first, again = ([view.load_photo() for view in scene.training_views] for _ in range(2))
     assert len(decodings) == 9
-    assert sum(a is b for a, b in zip(first, again)) == 2
+    assert not any(a is b for a, b in zip(first, again))
     torch.testing.assert_close([vars(photo) for photo in again], [vars(photo) for photo in first])
     assert not any((tmp_path / "workspace").iterdir())
 
 
 def test_photos_take_no_more_than_half_of_the_free_disk(root, tmp_path, decodings, monkeypatch):
     room = 6 * noise(0).nbytes
-    monkeypatch.setattr(cache, "MEMORY_BYTES", 0)
     monkeypatch.setattr(
         shutil,
         "disk_usage",
@@ -254,6 +257,5 @@ def test_photos_take_no_more_than_half_of_the_free_disk(root, tmp_path, decoding
 def test_a_full_disk_only_costs_decoding(root, tmp_path, decodings, monkeypatch):
     monkeypatch.setattr(cache, "DISK_LEFT_FREE", shutil.disk_usage(tmp_path).total + 1)
     view = load_scene(root, 0, workspace=tmp_path).training_views[0]
-    monkeypatch.setattr(cache, "MEMORY_BYTES", 0)
     assert all(np.array_equal(view.load_photo().pixels, noise(0)) for _ in range(2))
     assert len(decodings) == 2
