@@ -1,6 +1,7 @@
 """Photos of a place to a small 3D Gaussian splat scene. docs/python.md describes these functions."""
 
 import os
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -8,6 +9,9 @@ from typing import TYPE_CHECKING, Any
 # another program wants a core. It reads this once, when torch or numba loads it.
 if "OMP_WAIT_POLICY" not in os.environ:
     os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+# Tables that keep changing size would otherwise leave torch holding ten times the GPU memory that they need.
+if sys.platform == "linux" and "PYTORCH_ALLOC_CONF" not in os.environ:
+    os.environ.setdefault("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
 
 if TYPE_CHECKING:
     from eagles.api import fit, load, load_recipe, load_scene, rasterize, save, save_scene, score_views

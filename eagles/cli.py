@@ -1,5 +1,7 @@
 """What the commands share: parsing their options and reporting failures in one line."""
 
+import atexit
+import gc
 import io
 import logging
 import re
@@ -23,23 +25,27 @@ def run_command(
     options_type: type[Options],
     command: Callable[[Options], None],
     arguments: Sequence[str] | None,
+    program: str | None = None,
 ) -> None:
     """Runs `command` on the parsed arguments. What the library logs goes to stderr."""
-    logger = logging.getLogger("eagles")
+    # Importing torch makes a million objects, which the collector would otherwise walk again and again.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    program, logger = program or f"eagles {name}", logging.getLogger("eagles")
     logger.handlers = [logging.StreamHandler()]
     logger.setLevel(logging.INFO)
     try:
-        command(_parse(name, options_type, arguments))
+        command(_parse(program, options_type, arguments))
     except (EaglesError, OSError) as error:
-        sys.exit(f"eagles {name}: {' '.join(str(error).splitlines())}")
+        sys.exit(f"{program}: {' '.join(str(error).splitlines())}")
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
 
 
-def _parse(name: str, options_type: type[Options], arguments: Sequence[str] | None) -> Options:
+def _parse(program: str, options_type: type[Options], arguments: Sequence[str] | None) -> Options:
     with redirect_stderr(io.StringIO()) as panel:
         try:
-            return tyro.cli(options_type, prog=f"eagles {name}", args=arguments)
+            return tyro.cli(options_type, prog=program, args=arguments)
         except SystemExit as stop:
             if not stop.code:  # after --help
                 raise

@@ -1,18 +1,30 @@
 """`eagles train`: fits a scene to photos."""
 
+import os
 from collections.abc import Sequence
+from typing import Any
 
 from eagles.cli import run_command
-from eagles.run_folder import command_line
+from eagles.run_folder import RunFolder, command_line
 from eagles.training.config import Options, plan
 
 
 def train(options: Options) -> None:
-    planned = plan(options)
-    from eagles.training.run import carry_out
+    leads = os.environ.get("RANK", "0") == "0" or "TORCHELASTIC_RUN_ID" not in os.environ
+    planned = plan(options) if leads else None
+    from eagles.raster import choose_device
+    from eagles.training.ranks import joined
+    from eagles.training.run import carry_out, follow
 
-    view_at = (options.host, options.port) if options.view else None
-    run, metrics = carry_out(*planned, options.device, options.resume, view_at)
+    with joined(device := choose_device(options.device)) as ranks:
+        if planned is None:
+            return follow(ranks, device)
+        view_at = (options.host, options.port) if options.view else None
+        run, metrics = carry_out(*planned, device, options.resume, view_at, ranks)
+    return _report(run, metrics)
+
+
+def _report(run: RunFolder, metrics: dict[str, Any]) -> None:
     scores = "No photo was held out, so there are no scores"
     if metrics["psnr"] is not None:
         scores = f"PSNR {metrics['psnr']:.2f} dB, SSIM {metrics['ssim']:.3f} on held-out photos"

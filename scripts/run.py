@@ -3,6 +3,7 @@
 python scripts/run.py train [OPTIONS]    or any other eagles command
 python scripts/run.py test [OPTIONS]     the tests
 python scripts/run.py lint               ruff, mypy and the import layers
+python scripts/run.py results [OPTIONS]  or benchmark, or gpu_check
 """
 
 from __future__ import annotations  # so that an old Python gets as far as the check of its version
@@ -22,6 +23,7 @@ VENV = ROOT / ".venv"
 PROGRAMS = VENV / ("Scripts" if os.name == "nt" else "bin")
 CPU_TORCH, CPU_TORCH_INDEX = "torch==2.13.0+cpu", "https://download.pytorch.org/whl/cpu"
 CUDA_TORCH_INDEX = "https://download.pytorch.org/whl/cu130"
+SCRIPTS = "results", "benchmark", "gpu_check"
 LINTERS = [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"]]
 
 
@@ -75,11 +77,13 @@ def main() -> int:
     if len(sys.argv) < 2:
         sys.exit(__doc__)
     command, *arguments = sys.argv[1:]
-    set_up(for_development=command in ("test", "lint"))
+    set_up(for_development=command in ("test", "lint", *SCRIPTS))
     if command == "lint":
         return sum(call(*linter, folder=ROOT) != 0 for linter in LINTERS)
     if command == "test":
         return call("python", "-m", "pytest", *arguments, folder=ROOT)
+    if command in SCRIPTS:
+        return call("python", "-m", f"scripts.{command}", *arguments)
     return call("eagles", command, *arguments)
 
 

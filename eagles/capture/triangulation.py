@@ -1,4 +1,4 @@
-"""Starting points for a scene that came without any. Only training photos are looked at."""
+"""Starting points for a scene that came without any, and for its sky. Only training photos are looked at."""
 
 import hashlib
 import logging
@@ -28,6 +28,7 @@ LEAST_PARALLAX = np.radians(1.5)
 SCATTERED_POINTS = 30_000
 FEWEST_GUIDES = 20  # triangulated points, for their depths to be worth following
 NEAREST_GUIDES = 5
+BACKDROP_VIEWS, BACKDROP_DISTANCE = 56, 1.5  # the distance is in radii of the points
 
 
 @dataclass(frozen=True)
@@ -134,6 +135,21 @@ def _scatter(views: list[View], guides: np.ndarray) -> np.ndarray:
             )
         points.append(np.column_stack([position + depths * rays, photo.pixels.numpy()[rows, columns] / 255]))
     return np.vstack(points)
+
+
+def backdrop_points(views: list[View], points: np.ndarray, count: int) -> np.ndarray:
+    """[count or fewer, 6] on the rays of random pixels, beyond the `points`: features miss the sky."""
+    rng, chosen = np.random.default_rng(0), views[:: len(views) // BACKDROP_VIEWS + 1]
+    distance = BACKDROP_DISTANCE * np.quantile(np.linalg.norm(points - np.median(points, 0), axis=1), 0.99)
+    parts = []
+    for view in chosen:
+        photo = view.load_photo()
+        rows, columns = _solid_pixels(photo, count // len(chosen), rng)
+        places = view.camera.position.numpy() + distance * _rays(
+            view.camera, np.column_stack([columns, rows]) + 0.5
+        )
+        parts.append(np.column_stack([places, photo.pixels.numpy()[rows, columns] / 255]))
+    return np.vstack(parts)
 
 
 def _solid_pixels(photo: Photo, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

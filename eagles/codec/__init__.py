@@ -12,7 +12,7 @@ from eagles.errors import EaglesError
 from eagles.files import write_whole
 from eagles.maths import rans
 from eagles.maths.geometry import MORTON_BITS, morton_cells, morton_codes
-from eagles.model.gaussians import MAX_GAUSSIANS, Splats, Staging
+from eagles.model.gaussians import MAX_GAUSSIANS, Gaussians, Splats, Staging
 from eagles.model.latents import Decoder, LatentGaussians
 
 MAGIC, VERSION = b"EAGLES", 1
@@ -26,7 +26,7 @@ def save(path: Path, model: LatentGaussians, staging: Staging) -> None:
 
 def load(path: Path) -> Splats:
     model, staging = load_latents(path)
-    return Splats(model.decode(), staging)
+    return Splats(Gaussians(model.decoder.attributes(model.latents), model.antialiased), staging)
 
 
 def load_latents(path: Path) -> tuple[LatentGaussians, Staging]:
@@ -45,26 +45,26 @@ def _roles(decoder: Decoder) -> tuple[bool, np.ndarray, np.ndarray]:
 
 def encode(model: LatentGaussians, staging: Staging) -> bytes:
     """Rows may be reordered, and those that are not finite are left out."""
-    model = model.to("cpu")
-    table = model.quantized().detach()
+    table, decoder = model.quantized().detach(), model.decoder.to("cpu")
     table = table[(table.abs() <= torch.where(model.decoder.rounded, columns.MAX_LATENT, 3e38)).all(1)]
-    gridded, predicted, floats = _roles(model.decoder)
+    gridded, predicted, floats = _roles(decoder)
     cells, corner, depth = torch.zeros(len(table), 3, dtype=torch.int64), [0, 0, 0], 0
     coder = rans.encoder(
-        octree.most_symbols(len(table), MORTON_BITS) + len(table) * len(predicted) * rans.SYMBOLS_PER_NUMBER
+        octree.most_symbols(len(table), MORTON_BITS)
+        + (len(table) * len(predicted) + 1) * (rans.SYMBOLS_PER_NUMBER + 1)
     )
     if gridded and len(table):
         corner = table[:, :3].amin(0).long().tolist()
-        cells = table[:, :3].long() - torch.tensor(corner)
+        cells = table[:, :3].long() - table.new_tensor(corner, dtype=torch.int64)
         depth = int(cells.max()).bit_length()
         if depth > MORTON_BITS:
             raise EaglesError(
                 f"positions span more than 2^{MORTON_BITS} grid cells; use a coarser position step"
             )
         codes, order = morton_codes(cells).sort(stable=True)
-        table, cells = table[order], cells[order]
-        octree.code_cells(coder, codes.numpy(), depth)
-    values = np.ascontiguousarray(table.numpy()[:, predicted], np.int32)
+        table, cells = table[order], cells[order].cpu()
+        octree.code_cells(coder, codes.cpu().numpy(), depth)
+    values = table[:, predicted].int().contiguous().cpu().numpy()
     neighbours = columns.find_neighbours(cells.numpy())
     weights = columns.fit_weights(values, neighbours)
     columns.code_columns(coder, values, neighbours, weights)
@@ -72,9 +72,9 @@ def encode(model: LatentGaussians, staging: Staging) -> bytes:
     body = b"".join([
         struct.pack(_COUNTS, len(table), model.antialiased, depth, *corner, len(stream)),
         header.pack_staging(staging),
-        header.pack_decoder(model.decoder),
+        header.pack_decoder(decoder),
         weights.astype("<i2").tobytes(),
-        table.numpy()[:, floats].astype("<f4").tobytes(),
+        table[:, floats].cpu().numpy().astype("<f4").tobytes(),
         stream,
     ]).ljust(len(table), b"\0")  # fmt: skip
     return _START.pack(MAGIC, VERSION, zlib.crc32(body)) + body
@@ -111,8 +111,7 @@ def decode(content: bytes) -> tuple[LatentGaussians, Staging]:
     values = columns.code_columns(coder, values, columns.find_neighbours(cells), weights)
     if not rans.is_exhausted(coder):
         raise ValueError("its coded latents do not end where they should")
-    table = np.empty((count, len(decoder.rounded)), np.float32)
-    table[:, floats], table[:, predicted] = float_values, values
-    if gridded:
-        table[:, :3] = cells + corner
+    table = np.hstack([(cells + corner)[:, : 3 * gridded], values, float_values], dtype=np.float32)
+    if not decoder.rounded[: len(decoder.rounded) - len(floats)].all():
+        table = table.take(np.argsort([*range(3 * gridded), *predicted, *floats]), axis=1)
     return LatentGaussians(torch.from_numpy(table), decoder, bool(antialiased)), staging

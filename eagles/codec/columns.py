@@ -2,6 +2,7 @@
 
 Two weighted sums of the same features give a value's expected size and the expected size of the
 error, which chooses the model that codes it. The encoder fits the weights by least squares.
+Most rows end in a long run of zeros, which one flag stands for.
 """
 
 import numpy as np
@@ -17,6 +18,8 @@ FRACTION = 10  # bits of a weight below the point
 SPREADS, OFFSETS = 18, 3  # kinds of context
 LEADING = 4  # the first columns, scale and opacity in our recipes, inform all the others
 MAX_LATENT = 2**24  # float32 holds every integer up to here
+ENDINGS, VIGOURS = 4, 4  # kinds of context for that flag
+RARE_ENDING = 0.02  # of rows; before the column by which so many have ended, there are no flags
 ROWS_PER_JOB = 4096
 SAMPLED_ROWS = 30_000
 
@@ -95,9 +98,9 @@ def _sample_features(padded: np.ndarray, neighbours: np.ndarray, rows: np.ndarra
 
 def fit_weights(values: np.ndarray, neighbours: np.ndarray) -> np.ndarray:  # [columns, 2, FEATURES] int16
     rows = np.arange(0, len(values), len(values) // SAMPLED_ROWS + 1)
-    weights = np.zeros((values.shape[1], 2, FEATURES), np.int16)
+    weights, lengths = np.zeros((values.shape[1], 2, FEATURES), np.int16), _lengths(values[rows])
     for column, sample in enumerate(_sample_features(_padded(values), neighbours, rows)):
-        features, wanted = sample.astype(np.float64), values[rows, column]
+        features, wanted = sample[lengths > column].astype(np.float64), values[rows[lengths > column], column]
         inverse = np.linalg.pinv(features.T @ features + np.eye(FEATURES), hermitian=True)
         mean = inverse @ (wanted @ features)
         spread = inverse @ (np.abs(wanted - features @ mean) @ features)
@@ -106,22 +109,50 @@ def fit_weights(values: np.ndarray, neighbours: np.ndarray) -> np.ndarray:  # [c
 
 
 @kernel
+def _lengths(values: np.ndarray) -> np.ndarray:
+    """Of the rows, without the zeros that they end in."""
+    lengths = np.zeros(len(values), np.uint8)
+    for row in range(len(values)):
+        for column in range(values.shape[1]):
+            lengths[row] = column + 1 if values[row, column] else lengths[row]
+    return lengths
+
+
+@kernel
 def _code_rows(
-    coder: rans.Coder, models: np.ndarray, padded: np.ndarray, neighbours: np.ndarray, weights: np.ndarray
+    coder: rans.Coder, models: np.ndarray, flags: np.ndarray, table: tuple, first_flag: int
 ) -> None:
-    _walk(coder, models, padded, neighbours, weights)  # inlined, so that it counts no references
+    _walk(coder, models, flags, *table, first_flag)  # inlined, so that it counts no references
 
 
 @inlined
 def _walk(
-    coder: rans.Coder, models: np.ndarray, padded: np.ndarray, neighbours: np.ndarray, weights: np.ndarray
+    coder: rans.Coder,
+    models: np.ndarray,
+    flags: np.ndarray,
+    padded: np.ndarray,
+    lengths: np.ndarray,  # padded likewise
+    neighbours: np.ndarray,
+    weights: np.ndarray,
+    first_flag: int,
 ) -> None:
     features = scratch(1, np.int64)
     for row in range(len(neighbours)):
         if rans.has_overrun(coder):
             return
         _start_row(neighbours[row, 3], features)
+        value, length, lengths[row + 1] = 0, lengths[row + 1], padded.shape[1]
         for column in range(padded.shape[1]):
+            if column == first_flag or (column > first_flag and value):
+                ended = 0
+                for place in range(3):
+                    ended += lengths[neighbours[row, place] + 1] <= column
+                vigour = min(max(rans.bit_length(features[11]) - 4, 0), VIGOURS - 1)
+                if rans.code_symbol(
+                    coder, flags, (column * ENDINGS + ended) * VIGOURS + vigour, length <= column
+                ):
+                    lengths[row + 1] = column
+                    break
             _look_around(padded, neighbours, row, column, features)
             mean = spread = 0
             for k in range(FEATURES):
@@ -147,7 +178,22 @@ def code_columns(
     coder: rans.Coder, values: np.ndarray, neighbours: np.ndarray, weights: np.ndarray
 ) -> np.ndarray:
     """Codes an [N, columns] int32 table. When decoding, only its shape is read."""
-    # Untouched zeros take no memory, so a file that claims too much is refused before it costs any.
-    padded = np.zeros((len(values) + 1, values.shape[1]), np.int32) if coder.decoding else _padded(values)
-    _code_rows(coder, rans.new_number_models(len(weights) * SPREADS * OFFSETS), padded, neighbours, weights)
+    count, width = values.shape
+    if coder.decoding:
+        # Untouched zeros take no memory, so a file that claims too much is refused before it costs any.
+        padded, lengths = np.zeros((count + 1, width), np.int32), np.zeros(count + 1, np.uint8)
+    else:
+        lengths = _lengths(padded := _padded(values))
+    first_flag = _code_first_flag(coder, rans.new_number_models(1), lengths)
+    models, flags = (
+        rans.new_number_models(width * SPREADS * OFFSETS),
+        rans.new_models(width * ENDINGS * VIGOURS),
+    )
+    _code_rows(coder, models, flags, (padded, lengths, neighbours, weights), first_flag)
     return padded[1:]
+
+
+@kernel
+def _code_first_flag(coder: rans.Coder, models: np.ndarray, lengths: np.ndarray) -> int:
+    ended = np.bincount(lengths).cumsum()
+    return rans.code_number(coder, models, 0, (ended <= RARE_ENDING * len(lengths)).sum())

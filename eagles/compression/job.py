@@ -6,8 +6,6 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from numba.core.event import install_listener
-
 from eagles import codec
 from eagles.compression.cameras import CHOSEN
 from eagles.compression.renders import RenderedScene
@@ -21,7 +19,7 @@ from eagles.model.gaussians import Gaussians, Splats
 from eagles.model.scene import Scene
 from eagles.raster import choose_device, is_out_of_memory
 from eagles.training.coding import coding_for
-from eagles.training.progress import Bar, CompileClock
+from eagles.training.progress import Bar
 from eagles.training.recipe import Recipe
 from eagles.training.size_limit import SizeLimit
 from eagles.viewer.staging import load_staged
@@ -65,14 +63,13 @@ def compress_file(
     splats = replace(splats, gaussians=splats.gaussians.to(device))
     recipe = recipe_for(data is not None, steps, max_mb)
     try:
-        with install_listener("numba:compile", CompileClock()):
-            if data is None:
-                return _without_photos(splats, source, recipe, out)
-            scene = load_capture(ckpt, splats.staging, data, holdout)
-            if steps is None:  # enough to see every photo before pruning
-                stretch = math.ceil((len(scene.training_views) + 2) / pruning_step(recipe))
-                recipe = recipe_for(True, recipe.steps * stretch, max_mb)
-            return _with_photos(splats.gaussians, scene, recipe, out)
+        if data is None:
+            return _without_photos(splats, source, recipe, out)
+        scene = load_capture(ckpt, splats.staging, data, holdout)
+        if steps is None:  # enough to see every photo before pruning
+            stretch = math.ceil((len(scene.training_views) + 2) / pruning_step(recipe))
+            recipe = recipe_for(True, recipe.steps * stretch, max_mb)
+        return _with_photos(splats.gaussians, scene, recipe, out)
     except (MemoryError, RuntimeError) as error:
         if not is_out_of_memory(error):
             raise

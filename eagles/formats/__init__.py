@@ -13,7 +13,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-import zstandard
 from PIL.Image import DecompressionBombError
 from plyfile import PlyParseError
 
@@ -43,7 +42,6 @@ DAMAGE = (
         struct.error,
         zipfile.BadZipFile,
         zlib.error,
-        zstandard.ZstdError,
     ),
 )
 LOG_LIMIT = 30.0  # formats that store 0 or 1 give infinite log scales and logits

@@ -8,7 +8,6 @@ import struct
 from pathlib import Path
 
 import numpy as np
-import zstandard
 
 from eagles.errors import EaglesError
 from eagles.formats.packing import (
@@ -128,11 +127,16 @@ def _sections(stream: io.BufferedIOBase, widths: list[int], count: int) -> list[
 def _zstd_sections(file: io.BufferedIOBase, widths: list[int], count: int) -> list[np.ndarray]:
     (table_start,) = struct.unpack("<I", file.read(4))
     file.seek(table_start)
+    import zstandard  # only this version needs it, and a machine with no network may lack it
+
     packed_sizes = [struct.unpack("<QQ", file.read(16))[0] if width else 0 for width in widths]
     packed, sections = io.BytesIO(file.read()), []
     for size, width in zip(packed_sizes, widths):
         reader = zstandard.ZstdDecompressor().stream_reader(packed.read(size))
-        sections.append(_rows(reader.read(count * width), count, width))
+        try:
+            sections.append(_rows(reader.read(count * width), count, width))
+        except zstandard.ZstdError as error:
+            raise ValueError(error) from error
     return sections
 
 

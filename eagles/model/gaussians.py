@@ -1,5 +1,6 @@
 """Plain 3D Gaussians, as every splat renderer draws them."""
 
+import functools
 import math
 from dataclasses import dataclass, field, replace
 from typing import Self
@@ -75,6 +76,13 @@ class Gaussians:
     @property
     def degree(self) -> int:
         return math.isqrt(self.harmonics.shape[1]) - 1
+
+    @functools.cached_property
+    def heart(self) -> tuple[list[float], float]:
+        """Where most of them are: the median of a sample's positions, and of their distances from it."""
+        sample = self.positions.detach()[:: len(self) // 256 + 1].cpu()
+        centre = sample.nanmedian(0).values if len(sample) else torch.zeros(3)
+        return centre.tolist(), float((sample - centre).norm(dim=1).nanmedian())
 
     def to(self, device: torch.device | str) -> Self:
         return replace(self, attributes=self.attributes.to(device))

@@ -1,5 +1,6 @@
 """Gaussians as rounded latents and the small decoder that they share."""
 
+import functools
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -44,9 +45,24 @@ class Decoder:
     contraction: Contraction | None = None
 
     @classmethod
-    def identity(cls, attributes: int) -> Self:
-        """For latents that are the attributes themselves."""
-        return cls(torch.eye(attributes), torch.zeros(attributes), torch.zeros(attributes, dtype=torch.bool))
+    @functools.cache
+    def identity(cls, attributes: int, device: torch.device | str = "cpu") -> Self:
+        """For latents that are the attributes themselves. It is shared, so it must not be edited."""
+        zeros = torch.zeros(attributes, device=device)
+        return cls(torch.eye(attributes, device=device), zeros, zeros.bool())
+
+    @functools.cached_property
+    def only_scales(self) -> bool:
+        """Whether it is fixed, rounds nothing, and takes each attribute from its own latent alone."""
+        if self.weight.requires_grad or self.bias.requires_grad or len(self.rounded) != len(self.bias):
+            return False
+        return not self.rounded.any() and torch.equal(self.weight, self.weight.diagonal().diag())
+
+    def attributes(self, stored: Tensor) -> Tensor:  # [N, D] already rounded -> [N, A]
+        attributes = torch.addmm(self.bias, stored, self.weight)
+        if self.contraction is not None:
+            attributes[:, POSITION] = self.contraction.expand(attributes[:, POSITION].clone())
+        return attributes
 
     def to(self, device: torch.device | str) -> Self:
         return replace(
@@ -70,10 +86,7 @@ class LatentGaussians:
         return stored + (self.latents - fixed) if self.latents.requires_grad else stored
 
     def decode(self) -> Gaussians:
-        attributes = torch.addmm(self.decoder.bias, self.quantized(), self.decoder.weight)
-        if self.decoder.contraction is not None:
-            attributes[:, POSITION] = self.decoder.contraction.expand(attributes[:, POSITION].clone())
-        return Gaussians(attributes, self.antialiased)
+        return Gaussians(self.decoder.attributes(self.quantized()), self.antialiased)
 
     def to(self, device: torch.device | str) -> Self:
         return replace(self, latents=self.latents.to(device), decoder=self.decoder.to(device))

@@ -1,11 +1,15 @@
-"""What both back ends compute. The constants are those of gsplat 1.5.3."""
+"""What every back end computes. The constants are those of gsplat 1.5.3."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
+import numpy as np
+import torch
 from torch import Tensor
 
+from eagles.maths.harmonics import MAX_DEGREE
 from eagles.model.camera import Camera
 from eagles.model.gaussians import Gaussians
 from eagles.model.latents import LatentGaussians
@@ -29,6 +33,32 @@ class Look:
     degree: int = 3  # higher harmonics are left out
     background: tuple[float, float, float] = (0.0, 0.0, 0.0)
     near_plane: float = NEAR_PLANE
+
+
+POSE, BACKGROUND = slice(0, 15), slice(21, 24)  # of `Viewpoint.numbers`
+
+
+class Viewpoint(NamedTuple):
+    """A camera and a look. Only the size is not in a tensor, so a recorded step can take any other."""
+
+    # [26] float32, on the host or the device: rotation by rows, translation, the camera's position, focal
+    # lengths, principal point, width, height, background, near plane, and how many harmonics to draw.
+    numbers: Tensor
+    width: int
+    height: int
+
+    @classmethod
+    def of(cls, camera: Camera, look: Look) -> Self:
+        """Differentiable by the camera's pose."""
+        pose, size = camera.camera_from_world, (camera.width, camera.height)
+        harmonics = (max(0, min(look.degree, MAX_DEGREE)) + 1) ** 2
+        others = [*camera.focal, *camera.principal_point, *size, *look.background, look.near_plane, harmonics]
+        if pose.requires_grad:
+            parts = pose[:3, :3].flatten(), pose[:3, 3], camera.position, pose.new_tensor(others)
+            return cls(torch.cat(parts).float(), *size)
+        rows = pose.numpy(force=True)  # much quicker, at these sizes
+        arrays = rows[:3, :3].ravel(), rows[:3, 3], -rows[:3, 3] @ rows[:3, :3], others
+        return cls(torch.from_numpy(np.concatenate(arrays, dtype=np.float32)), *size)
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +96,7 @@ class RowUpdate:
     rates: Tensor  # [D] with Adam's bias correction folded in
     penalties: Tensor  # [D] slope of the rate penalty
     every_row: bool  # if False, only rows with influence on this picture change
-    settling: float = 0.0
+    settling: Tensor  # []
 
 
 class Drawing(Protocol):
@@ -78,7 +108,7 @@ class Drawing(Protocol):
     def descend(self, d_image: Tensor, update: RowUpdate, statistics: Tensor) -> None:
         """Steps the latents down the gradient and adds to `statistics`.
 
-        The decoder's weight and bias and the camera's pose are back-propagated into, if they require it.
+        The decoder's weight and bias and the viewpoint's pose are back-propagated into, if they require it.
         """
 
 
@@ -86,11 +116,21 @@ class Backend(Protocol):
     def rasterize(self, gaussians: Gaussians, camera: Camera, look: Look, with_depth: bool) -> Frame:
         """Differentiable by the Gaussians' attributes and the camera's pose."""
 
-    def draw(self, model: LatentGaussians, camera: Camera, look: Look) -> Drawing:
+    def draw(self, model: LatentGaussians, viewpoint: Viewpoint) -> Drawing:
         """The picture of `model.decode()`."""
 
-    def photometric_loss(self, image: Tensor, target: Tensor, ssim_weight: float) -> tuple[Tensor, Tensor]:
-        """(1 - w) L1 + w (1 - SSIM), and its gradient by `image`.
+    def photometric_loss(
+        self, image: Tensor, target: Tensor, ssim_weight: float, square_weight: float = 0.0
+    ) -> tuple[Tensor, Tensor]:
+        """(1 - w) L1 + w (1 - SSIM) + `square_weight` x the mean squared error, and its gradient by `image`.
 
         `target` is [H, W, 3] on the image's device: float32 in [0, 1], or uint8.
+        """
+
+    def repeat(self, step: Callable[..., None], tables: Sequence[Tensor], *arguments: Any) -> None:
+        """The effect of `step(*arguments)`, with their tensors on the device, even those in tuples.
+
+        It may instead replay what an earlier call did on the device, if the `tables` are the same tensors and
+        the arguments differ only in their tensors' values. So `step` must depend on nothing else that
+        changes, must never wait for the device, and must leave its results in lasting tensors.
         """

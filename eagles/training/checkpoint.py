@@ -15,7 +15,7 @@ from eagles.model.gaussians import ATTRIBUTES, attribute_count
 from eagles.model.latents import MAX_LATENTS
 from eagles.raster.contract import Statistic
 from eagles.training.measures import Measures
-from eagles.training.state import State
+from eagles.training.state import SHIFT, State
 
 VERSION = 1
 
@@ -28,6 +28,7 @@ class _Scalars(msgspec.Struct, forbid_unknown_fields=True):
     adam_start: int
     seconds: float
     penalty_gain: float
+    size_per_entropy: float
     initial_count: int
 
     def __post_init__(self) -> None:
@@ -55,8 +56,8 @@ def load_checkpoint(path: Path, device: torch.device) -> State:
             raise ValueError(f"it is of version {metadata['version']}, and this release reads {VERSION}")
         if metadata["crc32"] != _checksum(tensors, metadata["scalars"]):
             raise ValueError("its checksum is wrong")
-        _check_shapes(tensors)
         scalars = msgspec.structs.asdict(msgspec.json.decode(metadata["scalars"], type=_Scalars))
+        _check_shapes(tensors, scalars["measures"].views)
     except (safetensors.SafetensorError, msgspec.MsgspecError, LookupError, TypeError, ValueError) as error:
         raise EaglesError(f"cannot resume from {path} ({error}); delete it to start the run again") from error
     state = State(**scalars, **{name: tensor.to(device) for name, tensor in tensors.items()})
@@ -71,7 +72,7 @@ def _checksum(tensors: dict[str, Tensor], scalars: str) -> str:
     return str(checksum)
 
 
-def _check_shapes(tensors: dict[str, Tensor]) -> None:
+def _check_shapes(tensors: dict[str, Tensor], views: int) -> None:
     """The kernels check no bounds."""
     count, latents = tensors["latents"].shape
     expected = {
@@ -83,6 +84,7 @@ def _check_shapes(tensors: dict[str, Tensor]) -> None:
         "statistics": ((count, len(Statistic)), torch.float32),
         "rounded": ((latents,), torch.bool),
         "owners": ((latents,), torch.int64),
+        "corrections": ((views, SHIFT.stop), torch.float32),
         "recent_loss": ((), torch.float32),
     }
     found = {name: (tuple(tensor.shape), tensor.dtype) for name, tensor in tensors.items()}

@@ -1,8 +1,9 @@
 """How attributes are held as latents: the three kinds of `Recipe.latents`, and Adam's step on each."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -25,6 +26,13 @@ from eagles.training.state import Block, Coded, State
 OPACITY_RANGE = -6.0, 5.0  # logits beyond it look the same, and would only cost bits
 FINEST_GRID = 2**-18  # of the contraction's radius, so that all of space fits the file's octree
 SAMPLED_ROWS = 2048  # for the latents' typical sizes
+LOSS_MEMORY = 100  # steps
+
+
+class Pace:
+    """The entries of `FloatCoding.pace`."""
+
+    RATES, DECODER_RATE, PENALTIES, SETTLING, LOSS_SHARE = slice(0, 6), 6, slice(7, 13), 13, 14
 
 
 def coding_for(recipe: Recipe) -> "FloatCoding":
@@ -52,53 +60,45 @@ class FloatCoding:
     def after_step(self, state: State) -> None:
         pass
 
-    def row_update(self, state: State) -> RowUpdate:
-        rates, penalties = self.rates(state) * _bias_correction(state), self.penalties(state)
-        return RowUpdate(
-            state.first_moments,
-            state.second_moments,
-            rates,
-            penalties,
-            self.recipe.rates.every_row,
-            self.settling(state),
-        )
+    def pace(self, state: State) -> Tensor:
+        """All that a step needs to know of the time, on the host."""
+        steps = math.ceil((state.step - state.adam_start) / state.ranks)
+        unbiased = math.sqrt(1 - ADAM_BETAS[1] ** steps) / (1 - ADAM_BETAS[0] ** steps)
+        rates = [rate * unbiased for rate in (*self.rates(state), self.decoder_rate(state))]
+        others = self.settling(state), 1 / min(state.step, LOSS_MEMORY)
+        return torch.from_numpy(np.array([*rates, *self.penalties(state), *others], np.float32))
+
+    def row_update(self, state: State, pace: Tensor) -> RowUpdate:
+        rates, penalties = pace[Pace.RATES][state.owners], pace[Pace.PENALTIES][state.owners]
+        moments, every_row = (state.first_moments, state.second_moments), self.recipe.rates.every_row
+        return RowUpdate(*moments, rates, penalties * state.recent_loss, every_row, pace[Pace.SETTLING])
 
     def settling(self, state: State) -> float:
         return 0.0
 
-    def rates(self, state: State) -> Tensor:  # [D]
-        return self._by_latent(state, self._attribute_rates(state, state.measures.extent))
+    def rates(self, state: State) -> list[float]:  # for each attribute
+        return self._attribute_rates(state, state.measures.extent)
 
-    def penalties(self, state: State) -> Tensor:  # [D]
-        return torch.zeros_like(state.rounded, dtype=torch.float32)
+    def penalties(self, state: State) -> list[float]:  # for each attribute, as shares of the loss
+        return [0.0] * len(ATTRIBUTES)
 
     def decoder_rate(self, state: State) -> float:
         return self.recipe.rates.decoder
 
     @torch.no_grad()
-    def step_decoder(self, state: State) -> None:
+    def step_decoder(self, state: State, pace: Tensor) -> None:
         if state.decoder.grad is None:
             return
         gradient, state.decoder.grad = state.decoder.grad.nan_to_num(0, 0, 0), None
         first = state.decoder_first_moments.lerp_(gradient, 1 - ADAM_BETAS[0])
         second = state.decoder_second_moments.lerp_(gradient.square(), 1 - ADAM_BETAS[1])
-        rate = self.decoder_rate(state) * _bias_correction(state)
-        state.decoder.addcdiv_(first * state.decoder_rates, second.sqrt() + ADAM_EPSILON, value=-rate)
+        rates = state.decoder_rates * pace[Pace.DECODER_RATE]
+        state.decoder.addcdiv_(first * rates, second.sqrt() + ADAM_EPSILON, value=-1)
 
     def _attribute_rates(self, state: State, position_unit: float) -> list[float]:
         rates = self.recipe.rates
         position = rates.position * position_unit * rates.position_decay ** (state.step / self.recipe.steps)
         return [position, rates.log_scale, rates.rotation, rates.opacity, rates.base_colour, rates.harmonics]
-
-    @staticmethod
-    def _by_latent(state: State, values: list[float]) -> Tensor:
-        """One value for each attribute becomes one for each latent, with no wait for the device."""
-        return torch.tensor(values).to(state.latents.device, non_blocking=True)[state.owners]
-
-
-def _bias_correction(state: State) -> float:
-    steps = state.step - state.adam_start
-    return math.sqrt(1 - ADAM_BETAS[1] ** steps) / (1 - ADAM_BETAS[0] ** steps)
 
 
 @dataclass(frozen=True)
@@ -135,12 +135,12 @@ class PaperCoding(FloatCoding):
         return State.of(Coded(blocks), measures, seed, contracted=False)
 
     @torch.no_grad()
-    def rates(self, state: State) -> Tensor:
-        """Those of rotation and harmonics are divided by the size of their decoders."""
-        sizes = state.latents.new_ones(len(ATTRIBUTES))
+    def row_update(self, state: State, pace: Tensor) -> RowUpdate:
+        """The rates of rotation and harmonics are divided by the size of their decoders."""
+        sizes, update = state.latents.new_ones(len(ATTRIBUTES)), super().row_update(state, pace)
         sizes[ATTRIBUTES.index(ROTATION)] = state.decoder[:-2, ROTATION].norm()
         sizes[ATTRIBUTES.index(HIGHER_HARMONICS)] = state.decoder[-2, HIGHER_HARMONICS].norm()
-        return super().rates(state) / sizes[state.owners]
+        return replace(update, rates=update.rates / sizes[state.owners])
 
 
 def _cosine_basis(latents: int, outputs: int) -> Tensor:
@@ -196,13 +196,11 @@ class FullCoding(FloatCoding):
         ]
         state.recode(Coded(blocks))
 
-    def rates(self, state: State) -> Tensor:
+    def rates(self, state: State) -> list[float]:
         if self.rounded_share(state) > 0:
-            return torch.full_like(
-                state.rounded, self.settings.rate * self._cooling(state), dtype=torch.float32
-            )
+            return [self.settings.rate * self._cooling(state)] * len(ATTRIBUTES)
         *others, harmonics = self._attribute_rates(state, state.measures.pixel)
-        return self._by_latent(state, [*others, harmonics / self.settings.harmonic_step])
+        return [*others, harmonics / self.settings.harmonic_step]
 
     def decoder_rate(self, state: State) -> float:
         return super().decoder_rate(state) * self._cooling(state)
@@ -213,14 +211,18 @@ class FullCoding(FloatCoding):
     def settling(self, state: State) -> float:
         return self.settings.settling * max(0.0, self.rounded_share(state)) ** 2
 
-    def penalties(self, state: State) -> Tensor:
-        per_bit = state.recent_loss * (state.penalty_gain / len(state))
+    def penalties(self, state: State) -> list[float]:
+        is_rounded, settings = self.rounded_share(state) > 0, self.settings
+        per_bit = [0] + [settings.penalty] * 5 if is_rounded else [0] * 5 + [settings.harmonic_decay]
+        return [each * state.penalty_gain / len(state) for each in per_bit]
+
+    def row_update(self, state: State, pace: Tensor) -> RowUpdate:
+        update = super().row_update(state, pace)
         if self.rounded_share(state) <= 0:
-            return self._by_latent(state, [0, 0, 0, 0, 0, self.settings.harmonic_decay]) * per_bit
+            return update
         # The bits that one more step from zero costs, if a latent's integers are Laplace-distributed.
         sizes = state.latents[:: len(state) // SAMPLED_ROWS + 1].round().abs().mean(0) + 1e-2
-        bits = torch.asinh(1 / sizes) / math.log(2)
-        return self._by_latent(state, [0] + [self.settings.penalty] * 5) * bits * per_bit
+        return replace(update, penalties=update.penalties * torch.asinh(1 / sizes) / math.log(2))
 
 
 def _principal(attribute: slice, values: Tensor, weights: Tensor, step: float, count: int) -> Block:

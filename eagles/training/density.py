@@ -11,6 +11,7 @@ from eagles.maths.geometry import rotation_matrices
 from eagles.model.gaussians import LOG_SCALE, MAX_GAUSSIANS, OPACITY_LOGIT, POSITION
 from eagles.raster.contract import Statistic
 from eagles.training.measures import Measures
+from eagles.training.memory import most_that_fit
 from eagles.training.recipe import BudgetGrowth, Recipe, ThresholdGrowth
 from eagles.training.state import Children, Draw, State
 
@@ -57,17 +58,19 @@ class ThresholdControl:
             self._densify(state, drop_large=bool(resets) and state.step > resets[0])
         if state.step in resets:
             ceiling = torch.tensor(self.settings.reset_opacity).logit().item()
-            capped = state.gaussians().opacity_logits[:, None].clamp_max(ceiling)
+            capped = state.shapes().opacity_logits[:, None].clamp_max(ceiling)
             state.assign(state.latents, OPACITY_LOGIT, capped)
             own = state.latents_of(OPACITY_LOGIT)
             state.first_moments[:, own] = state.second_moments[:, own] = 0
 
     def _densify(self, state: State, drop_large: bool) -> None:
-        settings, gaussians = self.settings, state.gaussians()
+        settings, gaussians = self.settings, state.shapes()
         views = state.statistics[:, Statistic.VIEWS].clamp_min(1)
         gradients = state.statistics[:, Statistic.GRADIENT] / views
         sizes = gaussians.log_scales.amax(1).exp() / state.measures.extent
-        wanted = (gradients >= settings.gradient) & highest(gradients, self.limit - len(state))
+        wanted = (gradients >= settings.gradient) & highest(
+            gradients, min(self.limit, most_that_fit(state)) - len(state)
+        )
         split = wanted & (sizes > settings.clone_below)
         alive = gaussians.opacity_logits.sigmoid() >= settings.min_opacity
         largest = settings.drop_above if drop_large else math.inf
@@ -105,13 +108,18 @@ class BudgetControl:
         times = [0, settings.grown_by, settings.pruned_after, rounds[-1] / self.steps]
         counts = [state.initial_count, peak, peak, self.budget]
         wanted = round(np.interp(done, np.minimum(times, times[-1]), counts))
+        wanted = min(wanted, most_that_fit(state))
         growing = done <= settings.pruned_after and state.step != rounds[-1]
-        gaussians, statistics = state.gaussians(), state.statistics
+        gaussians, statistics = state.shapes(), state.statistics
+        passes = rounds.step / max(state.measures.views, FEWEST_VIEWS_A_PASS)
+        opacities = gaussians.opacity_logits.sigmoid() - settings.fading * passes
+        if settings.fading:
+            state.assign(state.latents, OPACITY_LOGIT, opacities[:, None].logit(eps=1e-4))
         # Beside a camera a Gaussian looms large, and can patch that one photo at the cost of other views.
         trust = state.measures.standoff(gaussians.positions) ** settings.floater_doubt
         influence = usefulness(state) if settings.weighted_influence else statistics[:, Statistic.INFLUENCE]
         kept = highest(influence * trust, round(len(state) * (1 - settings.turnover)) if growing else wanted)
-        kept &= gaussians.opacity_logits.sigmoid() >= settings.min_opacity
+        kept &= opacities >= settings.min_opacity
         survivors = int(kept.sum())
         pull = statistics[:, Statistic.ABSOLUTE_GRADIENT] / statistics[:, Statistic.VIEWS].clamp_min(1).sqrt()
         splits = min(wanted - survivors, survivors // 2) if growing else 0
@@ -119,7 +127,6 @@ class BudgetControl:
         state.edit_rows(kept & ~split, _split_lengthwise(state, split.nonzero()[:, 0]))
         state.statistics[:, GRADIENT_STATISTICS] = 0
         # Usefulness is forgotten by passes through the photos, so that a part that few of them show is not.
-        passes = rounds.step / max(state.measures.views, FEWEST_VIEWS_A_PASS)
         state.statistics[:, Statistic.INFLUENCE :] *= settings.memory**passes
 
 
@@ -129,7 +136,7 @@ def usefulness(state: State) -> Tensor:  # [N]
 
 
 def _split_lengthwise(state: State, parents: Tensor) -> Children:
-    gaussians = state.gaussians(parents)
+    gaussians = state.shapes(parents)
     longest, axis = gaussians.log_scales.max(1, keepdim=True)
     directions = rotation_matrices(gaussians.rotations).take_along_dim(axis[:, None], dim=2)[..., 0]
     offsets = directions * longest.exp() * SPLIT_OFFSET

@@ -3,34 +3,44 @@
 from collections.abc import Iterator
 
 import torch
+from torch import Tensor
 
 from eagles.model.scene import Scene
 from eagles.raster import backend_for
-from eagles.training.coding import coding_for
+from eagles.training.coding import Pace, coding_for
+from eagles.training.corrections import Corrections
 from eagles.training.density import InfluencePruning, growth_for
+from eagles.training.ranks import ALONE, Ranks
 from eagles.training.recipe import Recipe
 from eagles.training.size_limit import SizeLimit
 from eagles.training.state import State
-from eagles.training.targets import Targets
-
-LOSS_MEMORY = 100  # steps
+from eagles.training.targets import Target, Targets
 
 
 @torch.enable_grad()
-def train(state: State, scene: Scene, recipe: Recipe) -> Iterator[int]:
+def train(state: State, scene: Scene, recipe: Recipe, ranks: Ranks = ALONE) -> Iterator[int]:
     """Takes the steps that `state` has left, and yields the number of each when it is done."""
     backend, coding = backend_for(state.latents.device), coding_for(recipe)
-    targets = Targets(scene.training_views, recipe, state.latents.device)
+    targets = Targets(scene.training_views, recipe, state)
     growth, size_limit = growth_for(recipe, state.measures), SizeLimit(coding, scene.staging())
-    while state.step < recipe.steps:
+    strategies = Corrections(recipe, targets), growth, InfluencePruning(recipe), coding, size_limit
+
+    def descend(target: Target, pace: Tensor) -> None:
+        drawing = backend.draw(state.model(), target.viewpoint)  # rounds, decodes and blends
+        image = target.exposed(drawing.image)
+        photo, mask = target.beside(image, recipe.ramp.antialiased)  # shrunk by the coarse-to-fine ramp
+        loss, d_image = backend.photometric_loss(image, photo, recipe.ssim_weight, recipe.square_weight)
+        state.recent_loss.lerp_(loss.nan_to_num(0, 0, 0), pace[Pace.LOSS_SHARE])
+        d_image = d_image if mask is None else d_image * mask
+        drawing.descend(d_image, coding.row_update(state, pace), state.statistics)
+        coding.step_decoder(state, pace)
+
+    while ranks.go_on(state, recipe.steps):
         state.step += 1
-        target = targets.at(state)  # a photo, shrunk by the coarse-to-fine ramp
-        drawing = backend.draw(state.model(), target.camera, target.look)  # rounds, decodes and blends
-        photo = target.beside(drawing.image)
-        loss, d_image = backend.photometric_loss(drawing.image, photo, recipe.ssim_weight)
-        state.recent_loss.lerp_(loss.nan_to_num(0, 0, 0), 1 / min(state.step, LOSS_MEMORY))
-        drawing.descend(target.masked(d_image), coding.row_update(state), state.statistics)
-        coding.step_decoder(state)
-        for strategy in (growth, InfluencePruning(recipe), coding, size_limit):
-            strategy.after_step(state)
-        yield state.step
+        with ranks.pooling(state):
+            backend.repeat(descend, state.tables(), targets.at(state, ranks.own), coding.pace(state))
+        for step in ranks.counted(state, recipe.steps):
+            state.step = step
+            for strategy in strategies:
+                strategy.after_step(state)
+            yield step

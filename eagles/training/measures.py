@@ -12,7 +12,7 @@ from eagles.model.latents import Contraction
 from eagles.model.scene import Scene
 
 SAMPLED_VIEWS, SAMPLED_POINTS, SAMPLED_EYES = 64, 4096, 512
-ROWS_AT_ONCE = 8192
+DISTANCES_AT_ONCE = 2**24
 STRAY = 3  # times as far out as nine cameras in ten
 NARROWEST = 0.1  # the cameras' spread counts as at least this share of their distance to the scene
 
@@ -48,11 +48,10 @@ class Measures:
         """1 outside every clearing, falling to 0 at a camera."""
         eyes, radii = positions.new_tensor(self.clearings).split([3, 1], dim=1)
         centre = eyes.mean(0)  # distances by matrix product lose digits far from the origin
-        shares = [
-            (torch.cdist(eyes - centre, rows - centre) / radii).amin(0)
-            for rows in positions.split(ROWS_AT_ONCE)
-        ]
-        return torch.cat(shares).clamp_max(1)
+        shares, size = positions.new_empty(len(positions)), DISTANCES_AT_ONCE // len(eyes)
+        for rows, own in zip(positions.split(size), shares.split(size)):
+            torch.amin(torch.cdist(eyes - centre, rows - centre).div_(radii), 0, out=own)
+        return shares.clamp_max_(1)
 
 
 def split_of(scene: Scene) -> int:

@@ -1,12 +1,9 @@
 """Showing how training goes: a bar in the terminal, and TensorBoard."""
 
-import logging
 import sys
 from pathlib import Path
-from typing import Any
 
 import torch
-from numba.core.event import TimingListener
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
@@ -17,27 +14,9 @@ from eagles.training.recipe import Recipe
 from eagles.training.state import State
 from eagles.training.targets import resolution_at
 
-log = logging.getLogger(__name__)
-
 SCALARS, PICTURES = 200, 8  # logged in a run
 PICTURE_WIDTH = 800
 FIXED_WORK = 0.25  # of a step, whatever its size, in full pictures
-
-
-class CompileClock(TimingListener):
-    """Says when numba compiles, and times it so that it is not counted as training."""
-
-    announced = False
-
-    def on_start(self, event: Any) -> None:
-        if not self.announced:
-            log.info("Compiling the CPU kernels, which is done once and takes under a minute")
-            self.announced = True
-        super().on_start(event)
-
-    @property
-    def seconds(self) -> float:
-        return self.duration if self.done else 0.0
 
 
 class Bar:

@@ -122,6 +122,7 @@ class BudgetGrowth(Settings, frozen=True, tag_field="kind", tag="budget"):
     weighted_influence: bool = True  # False prunes by the paper's plain blend weight
     floater_doubt: Amount = 2.0  # the power of `Measures.standoff` by which usefulness is discounted
     memory: Share = 0.25  # how much of a Gaussian's usefulness is left after a pass through the photos
+    fading: Share = 0.0  # taken off every opacity in each such pass, so that only useful ones stay
     min_opacity: Share = 0.005
 
 
@@ -132,6 +133,13 @@ class Pruning(Settings, frozen=True):
     share: Annotated[float, Meta(ge=0, lt=1)]
 
 
+class Correcting(Settings, frozen=True):
+    """What is fitted to each training photo."""
+
+    exposure: bool = False  # and white balance
+    poses: bool = False
+
+
 class Recipe(Settings, frozen=True):
     steps: Count
     rates: Rates
@@ -140,8 +148,11 @@ class Recipe(Settings, frozen=True):
     harmonic_bands: Schedule  # one more is drawn at each
     ramp: Ramp = Ramp()
     pruning: Pruning | None = None
+    corrections: Correcting = Correcting()
     ssim_weight: Share = 0.2
+    square_weight: Amount = 0.0  # of the mean squared error, added to the loss
     near_plane: Positive = 0.01  # while training, in scene units
+    backdrop: Annotated[float, Meta(ge=0, le=0.5)] = 0.0  # of the most Gaussians: points added far away
     initial_opacity: Annotated[float, Meta(gt=0, lt=1)] = 0.1
     max_gaussians: Count | None = None
     max_mb: Positive | None = None  # 10^6 bytes

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from filelock import FileLock, Timeout
-from numba.core.event import install_listener
 
 from eagles import codec
 from eagles.capture import load_scene
@@ -18,40 +17,44 @@ from eagles.demo import write_demo
 from eagles.errors import EaglesError
 from eagles.evaluation.record import readable_metrics
 from eagles.evaluation.scores import score_views
+from eagles.files import write_whole
 from eagles.model.scene import Scene
-from eagles.raster import choose_device, is_out_of_memory
+from eagles.raster import is_out_of_memory
 from eagles.run_folder import RunFolder, command_line
 from eagles.training.checkpoint import load_checkpoint, save_checkpoint
 from eagles.training.config import Config, new_run, refuse_if_taken, write_config
 from eagles.training.loop import train
 from eagles.training.measures import split_of
-from eagles.training.progress import CompileClock, Progress
+from eagles.training.progress import Progress
+from eagles.training.ranks import ALONE, Ranks
 from eagles.training.recipe import Recipe
 from eagles.training.start import initial_state
 from eagles.training.state import State
+from eagles.training.warming import warm_up
 
 if TYPE_CHECKING:
     from eagles.viewer.live import LiveView
 
 log = logging.getLogger(__name__)
 
-CHECKPOINT_SECONDS = 45
+CHECKPOINT_SECONDS = 40
 SUMMARY = {"psnr", "ssim", "bytes", "gaussians", "photos", "train_seconds"}
 
 
 def carry_out(
     run: RunFolder | None,
     config: Config,
-    device_name: str | None,
+    device: torch.device,
     resume: bool,
     view_at: tuple[str, int] | None = None,
+    ranks: Ranks = ALONE,
 ) -> tuple[RunFolder, dict[str, Any]]:
     """Starts, continues or reports the run, and returns its folder and metrics."""
     is_trained = run is not None and _is_whole(run.scene_file)
     if run is not None and is_trained and (metrics := readable_metrics(run)).keys() >= SUMMARY:
         log.info(f"{run.path} is already finished")
+        ranks.from_leader(None)
         return run, metrics
-    device = choose_device(device_name)
     run = run or new_run(config)
     with _claimed(run):
         if not resume:
@@ -62,10 +65,33 @@ def carry_out(
             raise EaglesError(
                 f"{run.path} was started on other photos; put those back, or give another --out"
             )
+        ranks.from_leader(None if is_trained else (run, config, _likeness(scene)))
         if not is_trained:
             state = state or initial_state(scene, config.recipe, config.seed, device)
-            _train(run, config, state, scene, view_at)
+            _train(run, config, state, scene, view_at, ranks)
         return run, _score(run, config, state.seconds if state else None, scene, device)
+
+
+def follow(ranks: Ranks, device: torch.device) -> None:
+    """Takes steps for the leader's `carry_out`, and writes nothing."""
+    logging.getLogger("eagles").setLevel(logging.ERROR)
+    if (task := ranks.from_leader(None)) is None:
+        return
+    run, config, likeness = task
+    scene = _load(run, config)
+    if _likeness(scene) != likeness:
+        raise EaglesError(
+            "this rank sees other photos or poses than the first; give --data and --out shared folders"
+        )
+    state = initial_state(scene, config.recipe, config.seed, device)
+    warm_up(scene, config.recipe, device)
+    with _deferred_signals():  # the leader says when to stop
+        for _ in train(state, scene, config.recipe, ranks):
+            pass
+
+
+def _likeness(scene: Scene) -> tuple[int, list[float]]:
+    return split_of(scene), [float(f"{each:.4g}") for each in scene.training_views[-1].camera.position]
 
 
 def _is_whole(scene_file: Path) -> bool:
@@ -77,7 +103,7 @@ def _is_whole(scene_file: Path) -> bool:
 
 
 def _train(
-    run: RunFolder, config: Config, state: State, scene: Scene, view_at: tuple[str, int] | None
+    run: RunFolder, config: Config, state: State, scene: Scene, view_at: tuple[str, int] | None, ranks: Ranks
 ) -> None:
     with ExitStack() as stack:
         live = stack.enter_context(closing(_live_view(scene, state, *view_at))) if view_at else None
@@ -89,7 +115,8 @@ def _train(
         if state.step == config.recipe.steps:
             codec.save(run.scene_file, state.model(), scene.staging())
         try:
-            _supervise(run, state, scene, config.recipe, live)
+            warm_up(scene, config.recipe, state.latents.device)
+            _supervise(run, state, scene, config.recipe, live, ranks)
         except (MemoryError, RuntimeError) as error:
             if not is_out_of_memory(error):
                 raise
@@ -120,7 +147,7 @@ def _claimed(run: RunFolder) -> Iterator[None]:
 
 
 def _load(run: RunFolder, config: Config) -> Scene:
-    if config.data is None:
+    if config.data is None and not (run.workspace / "sparse" / "0" / "points3D.txt").exists():
         write_demo(run.workspace)
     data = Path(config.data) if config.data else run.workspace
     return load_scene(data, config.holdout, config.max_width, run.workspace)
@@ -134,23 +161,28 @@ def _live_view(scene: Scene, state: State, host: str, port: int) -> "LiveView":
     return live
 
 
-def _supervise(run: RunFolder, state: State, scene: Scene, recipe: Recipe, live: "LiveView | None") -> None:
-    compiling, seconds_before = CompileClock(), state.seconds
+def _supervise(
+    run: RunFolder, state: State, scene: Scene, recipe: Recipe, live: "LiveView | None", ranks: Ranks
+) -> None:
+    seconds_before = state.seconds
     progress = Progress(run.logs, scene, recipe, state.step + 1)
     began = saved = time.monotonic()
-    with closing(progress), install_listener("numba:compile", compiling), _deferred_signals() as signals:
-        for step in train(state, scene, recipe):
+    with closing(progress), _deferred_signals() as signals:
+        for step in train(state, scene, recipe, ranks):
             progress.show(state)
             if live:
                 live.show(state.model, progress.done, progress.status)
             if step == recipe.steps:
-                codec.save(run.scene_file, state.model(), scene.staging())
+                write_whole(
+                    run.scene_file, state.finished_file or codec.encode(state.model(), scene.staging())
+                )
             now = time.monotonic()
-            state.seconds = seconds_before + now - began - compiling.seconds - (live.seconds if live else 0)
+            state.seconds = seconds_before + now - began - (live.seconds if live else 0)
             if signals or step == recipe.steps or now - saved >= CHECKPOINT_SECONDS:
                 save_checkpoint(run.checkpoint_file, state)
                 saved = now
             if signals:
+                ranks.go_on(state, step)  # lets the others go
                 resume = command_line("train --resume --out", run.path)
                 raise EaglesError(f"stopped after step {step}; continue with: {resume}")
 

@@ -3,25 +3,29 @@
 import math
 from dataclasses import dataclass
 
+import torch
+
 from eagles import codec
 from eagles.codec.header import pack_staging
 from eagles.errors import EaglesError
-from eagles.model.gaussians import Staging
+from eagles.model.gaussians import POSITION, Staging
 from eagles.training.coding import FloatCoding, FullCoding
 from eagles.training.density import highest, usefulness
 from eagles.training.state import State
 
-CHECKS = 12  # of the real size, while latents are rounded
+CHECKS = 12  # of the size, while latents are rounded
+REAL_CHECKS = 1, 10  # these encode the file; the others follow its entropy, which is much quicker
 AIM = 0.995  # of the limit
 HEADROOM = 0.15  # above the aim at first, since the penalty goes on shrinking the file
 STEERING = 3.0  # the penalty is multiplied by the excess to this power
 GAIN_RANGE = 0.02, 4.0
 DECODER_BYTES = 12_000  # with the predictors, generously
+SAMPLED_ROWS, POSITION_BITS, LARGEST = 30_000, 18, 63  # for the entropy
 
 
 @dataclass(frozen=True)
 class SizeLimit:
-    """Steers the rate penalty by the real size, and drops the least useful Gaussians if need be."""
+    """Steers the rate penalty by the size, and drops the least useful Gaussians if need be."""
 
     coding: FloatCoding
     staging: Staging
@@ -40,28 +44,38 @@ class SizeLimit:
         if self.limit == math.inf:
             return
         if state.step == steps:
-            self._drop_to(state, self.limit)
+            self._drop_to_limit(state)
         elif isinstance(coding, FullCoding) and coding.rounded_share(state) > 0:
             interval = math.ceil((steps - coding.last_float_step) / CHECKS)
-            if (state.step - coding.last_float_step) % interval == 0:
-                self._steer(state, coding.rounded_share(state))
+            check, since = divmod(state.step - coding.last_float_step, interval)
+            if not since:
+                self._steer(state, coding.rounded_share(state), check in REAL_CHECKS)
 
-    def _steer(self, state: State, done: float) -> None:
-        aim = self.limit * AIM * (1 + HEADROOM * (1 - done) ** 3)
-        excess = self._size(state) / aim
+    def _steer(self, state: State, done: float, is_real: bool) -> None:
+        entropy = _entropy(state)
+        if is_real:
+            state.size_per_entropy = len(codec.encode(state.model(), self.staging)) / entropy
+        excess = entropy * state.size_per_entropy / (self.limit * AIM * (1 + HEADROOM * (1 - done) ** 3))
         gain = state.penalty_gain * min(max(excess**STEERING, 0.5), 1.5)
         state.penalty_gain = min(max(gain, GAIN_RANGE[0]), GAIN_RANGE[1])
         if excess > 1:  # a growing part of it, while the others still have time to close the holes
             state.edit_rows(highest(usefulness(state), int(len(state) / excess**done)))
 
-    def _drop_to(self, state: State, limit: float) -> None:
-        while (size := self._size(state)) > limit:
+    def _drop_to_limit(self, state: State) -> None:
+        while (size := len(content := codec.encode(state.model(), self.staging))) > self.limit:
             if len(state) == 1:
                 raise _too_small(size)
-            state.edit_rows(highest(usefulness(state), max(1, int(len(state) * limit / size * 0.999))))
+            state.edit_rows(highest(usefulness(state), max(1, int(len(state) * self.limit / size * 0.999))))
+        state.finished_file = content
 
-    def _size(self, state: State) -> int:
-        return len(codec.encode(state.model(), self.staging))
+
+def _entropy(state: State) -> float:  # bytes
+    """What the latents would take if each were coded on its own."""
+    sample = state.latents[:: len(state) // SAMPLED_ROWS + 1, POSITION.stop :].nan_to_num()
+    symbols, kinds = sample.round().clamp(-LARGEST, LARGEST).long() + LARGEST, 2 * LARGEST + 1
+    symbols += kinds * torch.arange(symbols.shape[1], device=symbols.device)
+    shares = symbols.flatten().bincount() / len(sample)
+    return len(state) * (POSITION_BITS + float(torch.special.entr(shares).sum()) / math.log(2)) / 8
 
 
 def _too_small(least: int) -> EaglesError:

@@ -9,12 +9,14 @@ import torch
 from torch import Tensor
 
 from eagles.maths.geometry import morton_codes
-from eagles.model.gaussians import ATTRIBUTES, POSITION, Gaussians
+from eagles.model.gaussians import ATTRIBUTES, HIGHER_HARMONICS, POSITION, Gaussians
 from eagles.model.latents import Decoder, LatentGaussians
 from eagles.raster.contract import Statistic
 from eagles.training.measures import Measures
 
 ORDER_CELLS = 1024  # to the contraction's radius
+# The columns of `State.corrections`. The turn, a rotation vector, and the shift are in the camera's frame.
+LOG_GAINS, TURN, SHIFT = slice(0, 3), slice(3, 6), slice(6, 9)
 
 
 class Draw(IntEnum):
@@ -42,38 +44,68 @@ class State:
     decoder_first_moments: Tensor  # [D + 2, A]
     decoder_second_moments: Tensor  # [D + 2, A]
 
+    corrections: Tensor  # [training views, 9] replaced, never edited
     recent_loss: Tensor  # [] a running mean
     step: int = 0  # the last one taken, counting from 1
     adam_start: int = 0  # the step after which the moments began
     seconds: float = 0.0
     penalty_gain: float = 1.0  # what a size limit has made of the recipe's penalty
+    size_per_entropy: float = 1.0  # as a size limit last measured it
+    finished_file: bytes | None = None  # if a size limit has already encoded it
+    ranks: int = 1  # processes that share the steps, each with moments of its own
     initial_count: int = 0
     antialiased: bool = False  # only Gaussians from another trainer can be
+    _fixed_decoder: Decoder | None = None  # kept, since a back end examines each new one
 
     @classmethod
     def of(cls, coded: "Coded", measures: Measures, seed: int, contracted: bool) -> Self:
         statistics = coded.latents.new_zeros(len(coded.latents), len(Statistic))
         return cls(
             measures, seed, contracted, **coded.fields(), statistics=statistics,
+            corrections=coded.latents.new_zeros(measures.views, SHIFT.stop),
             recent_loss=coded.latents.new_zeros(()), initial_count=len(coded.latents),
         )  # fmt: skip
 
     def __len__(self) -> int:
         return len(self.latents)
 
+    def tables(self) -> tuple[Tensor, ...]:
+        """Whenever any of the state's tensors is replaced, one of these is."""
+        return self.latents, self.first_moments, self.second_moments, self.statistics, self.decoder
+
     def recode(self, coded: "Coded") -> None:
         """The same Gaussians in other latents. Adam starts afresh."""
-        vars(self).update(coded.fields(), adam_start=self.step)
+        self.replace(coded.fields())
+        self.adam_start = self.step
+
+    def replace(self, tensors: dict[str, Tensor]) -> None:
+        vars(self).update(tensors, _fixed_decoder=None)
 
     def model(self) -> LatentGaussians:
-        basis, gains, bias = self.decoder[:-2], self.decoder[-2], self.decoder[-1]
-        contraction = self.measures.contraction if self.contracted else None
-        decoder = Decoder(basis * gains, bias, self.rounded, contraction)
+        decoder = self._fixed_decoder
+        if decoder is None:
+            basis, gains, bias = self.decoder[:-2], self.decoder[-2], self.decoder[-1]
+            contraction = self.measures.contraction if self.contracted else None
+            decoder = Decoder(basis * gains, bias, self.rounded, contraction)
+            self._fixed_decoder = None if self.decoder.requires_grad else decoder
         return LatentGaussians(self.latents, decoder, self.antialiased)
 
     @torch.no_grad()
     def gaussians(self, rows: Tensor | slice = slice(None)) -> Gaussians:
         return replace(self.model(), latents=self.latents[rows]).decode()
+
+    @torch.no_grad()
+    def shapes(self, rows: Tensor | slice = slice(None)) -> Gaussians:
+        """Without the higher harmonics, which are most of the work and the memory."""
+        decoder, shown = self.model().decoder, slice(HIGHER_HARMONICS.start)
+        used = slice(int((~self.latents_of(HIGHER_HARMONICS)).sum()))
+        decoder = replace(
+            decoder,
+            weight=decoder.weight[used, shown],
+            bias=decoder.bias[shown],
+            rounded=decoder.rounded[used],
+        )
+        return LatentGaussians(self.latents[rows, used], decoder).decode()
 
     @torch.no_grad()
     def assign(self, latents: Tensor, attribute: slice, values: Tensor) -> None:
@@ -95,16 +127,19 @@ class State:
 
     def edit_rows(self, kept: Tensor, children: "Children | None" = None) -> None:
         """Keeps the rows where `kept` is true, adds `children`, and puts neighbours in space side by side."""
-        sources = kept.nonzero()[:, 0]
-        latents, survivors = self.latents[sources], len(sources)
+        sources, new_latents = kept.nonzero()[:, 0], self.latents[:0]
+        keys, survivors = self._spatial_keys(self.latents)[sources], len(sources)
         if children is not None:
-            sources, latents = torch.cat([sources, children.parents]), torch.cat([latents, children.latents])
-        order = self._spatial_order(latents)
+            sources, new_latents = torch.cat([sources, children.parents]), children.latents
+            keys = torch.cat([keys, self._spatial_keys(new_latents)])
+        order = keys.argsort(stable=True)[int((keys < 0).sum()) :]
         if not len(order):  # training can recover from bad Gaussians, but not from none
             return
-        sources, is_child = sources[order], order >= survivors
-        self.latents = latents[order]
-        self.first_moments, self.second_moments = self.first_moments[sources], self.second_moments[sources]
+        sources, is_child = sources[order], (order >= survivors).nonzero()[:, 0]
+        self.latents = self.latents[sources]  # one table at a time, to spare memory
+        self.latents[is_child] = new_latents[order[is_child] - survivors]
+        self.first_moments = self.first_moments[sources]
+        self.second_moments = self.second_moments[sources]
         self.statistics = self.statistics[sources]
         if children is not None:
             self.first_moments[is_child] = 0
@@ -112,15 +147,14 @@ class State:
             self.statistics[is_child] *= children.inheritance / 2
 
     @torch.no_grad()
-    def _spatial_order(self, latents: Tensor) -> Tensor:
-        """Leaves out the rows that are not finite."""
+    def _spatial_keys(self, latents: Tensor) -> Tensor:
+        """Negative for the rows that are not finite."""
         decoder = self.model().decoder
         positions = latents @ decoder.weight[:, POSITION] + decoder.bias[POSITION]
         if not self.contracted:
             positions = self.measures.contraction.contract(positions)
         cells = ((positions.nan_to_num().clamp(-2, 2) + 2) * ORDER_CELLS).long()
-        order = morton_codes(cells).argsort(stable=True)
-        return order[latents.sum(1).isfinite()[order]]
+        return morton_codes(cells).where(latents.sum(1).isfinite(), -1)
 
 
 @dataclass(frozen=True)
@@ -147,7 +181,10 @@ class Block:
 
 @dataclass(frozen=True)
 class Coded:
-    """Blocks that cover every attribute. Their order is that of the latents, and so of the file."""
+    """Blocks that cover every attribute. Their order is that of the latents, and so of the file.
+
+    The higher harmonics come last.
+    """
 
     blocks: list[Block]
 

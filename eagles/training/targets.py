@@ -1,73 +1,118 @@
 """What each step looks at: which view, how large, and against what background."""
 
 import math
-from dataclasses import dataclass
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from typing import NamedTuple
 
 import torch
+from scipy.spatial.transform import Rotation
 from torch import Tensor
 from torch.nn.functional import interpolate
 
 from eagles.maths.harmonics import MAX_DEGREE
 from eagles.model.camera import Camera
 from eagles.model.scene import Photo, View
-from eagles.raster.contract import Look
+from eagles.raster import near_plane_for
+from eagles.raster.contract import BACKGROUND, Look, Viewpoint
 from eagles.training.recipe import Ramp, Recipe
-from eagles.training.state import Draw, State
+from eagles.training.state import LOG_GAINS, SHIFT, TURN, Draw, State
 
 GPU_SHARE = 0.25  # of its memory, for photos
+LOOK_AHEAD = 8  # photos
+RAMP_LEVELS = 64  # to full size; a GPU records its step anew for each size
 BLACK = (0.0, 0.0, 0.0)
 
 
-@dataclass(frozen=True, eq=False)
-class Target:
-    camera: Camera
-    look: Look
-    pixels: Tensor  # [H, W, 3] uint8, or float32 in [0, 1]
-    mask: Tensor | None  # [H, W, 1] bool
+class Target(NamedTuple):
+    viewpoint: Viewpoint
+    gains: Tensor | None  # [3] its exposure and white balance, if they are corrected
+    pixels: Tensor  # the fields of its `Photo`, at full size
+    alpha: Tensor | None
+    mask: Tensor | None
 
-    def beside(self, image: Tensor) -> Tensor:
-        """The picture to compare `image` with. Ignored pixels are the image's own, so they add no error."""
-        return self.pixels if self.mask is None else torch.where(self.mask, _as_floats(self.pixels), image)
+    def exposed(self, image: Tensor) -> Tensor:
+        """The way back leaves the gains out, so that dark and bright photos count alike."""
+        return image if self.gains is None else image * self.gains
 
-    def masked(self, d_image: Tensor) -> Tensor:
-        return d_image if self.mask is None else d_image * self.mask
+    def beside(self, image: Tensor, antialiased: bool) -> tuple[Tensor, Tensor | None]:
+        """The picture to compare `image` with, and which pixels count, as [H, W, 1].
+
+        The others are the image's own, so they add no error.
+        """
+        pixels, mask = self.pixels, None if self.mask is None else self.mask[..., None]
+        if self.alpha is not None:
+            pixels = Photo(pixels, self.alpha).over(self.viewpoint.numbers[BACKGROUND].to(pixels.device))
+        if pixels.shape != image.shape:
+            pixels = _resized(pixels, image, antialiased)
+            mask = None if mask is None else _resized((~mask).to(torch.uint8) * 255, image, antialiased) == 0
+        return pixels if mask is None else torch.where(mask, as_floats(pixels), image), mask
 
 
 def resolution_at(ramp: Ramp, done: float) -> float:
     if done >= ramp.until:
         return 1.0
-    return 1 - (1 - ramp.start) * (1 + math.cos(math.pi * done / ramp.until)) / 2
+    rise = (1 - math.cos(math.pi * done / ramp.until)) / 2
+    return min(ramp.start + round((1 - ramp.start) * rise * RAMP_LEVELS) / RAMP_LEVELS, 1.0)
 
 
 class Targets:
-    def __init__(self, views: list[View], recipe: Recipe, device: torch.device) -> None:
-        self._views, self._recipe, self._device = views, recipe, device
+    def __init__(self, views: list[View], recipe: Recipe, state: State) -> None:
+        self.views, self._recipe, self._device = views, recipe, state.latents.device
+        self._bands = recipe.harmonic_bands.steps(recipe.steps)[:MAX_DEGREE]
+        self._near_plane = near_plane_for(state.measures.extent, recipe.near_plane)
+        self._corrections: Tensor | None = None
+        self._epoch, self._order = -1, [0]
+        # A GPU takes a step in a tenth of the time that a photo takes to decode.
+        self._loaders = ThreadPoolExecutor(LOOK_AHEAD) if self._device.type == "cuda" else None
+        self._loading: dict[int, Future[Photo]] = {}
         self._on_device: dict[int, Photo] = {}
-        self._room = GPU_SHARE * torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else 0
+        self._room = (
+            GPU_SHARE * torch.cuda.mem_get_info(self._device)[1] if self._device.type == "cuda" else 0
+        )
 
-    def at(self, state: State) -> Target:
+    def at(self, state: State, rank: int = 0) -> Target:
         """Views are drawn without replacement until all are used."""
-        recipe, (epoch, place) = self._recipe, divmod(state.step - 1, len(self._views))
-        index = int(state.random(Draw.VIEWS, epoch).permutation(len(self._views))[place])
-        camera, photo = self._views[index].camera, self._photo(index)
-        pixels, mask, background = photo.pixels, None if photo.mask is None else photo.mask[..., None], BLACK
-        if photo.alpha is not None:  # a changing background can only be matched by empty space
-            red, green, blue = state.random(Draw.BACKGROUND).random(3).tolist()
-            background = red, green, blue
-            pixels = photo.over(torch.tensor(background).to(self._device, non_blocking=True))
-        scale = resolution_at(recipe.ramp, state.step / recipe.steps)
+        epoch, place = divmod(state.step - 1 + rank, len(self.views))
+        if epoch != self._epoch:
+            self._epoch, self._order = (
+                epoch,
+                state.random(Draw.VIEWS, epoch).permutation(len(self.views)).tolist(),
+            )
+        for view in self._order[place + state.ranks :: state.ranks][:LOOK_AHEAD]:
+            if self._loaders and view not in self._on_device and view not in self._loading:
+                self._loading[view] = self._loaders.submit(self.views[view].load_photo)
+        scale = resolution_at(self._recipe.ramp, state.step / self._recipe.steps)
+        return self.of(state, self._order[place], scale)
+
+    def of(self, state: State, view: int, scale: float) -> Target:
+        camera, photo = self.camera(state, view), self._photo(view)
         if scale < 1:
             camera = camera.resized(max(int(scale * camera.width), 1), max(int(scale * camera.height), 1))
-            pixels = self._resized(pixels, camera)
-            mask = None if mask is None else self._resized((~mask).to(torch.uint8) * 255, camera) == 0
-        bands = recipe.harmonic_bands.steps(recipe.steps)
-        degree = sum(step <= state.step for step in bands[:MAX_DEGREE])
-        return Target(camera, Look(degree, background, recipe.near_plane), pixels, mask)
+        viewpoint = Viewpoint.of(camera, self.look(state, photo.alpha is not None))
+        return Target(viewpoint, self._gains[view], photo.pixels, photo.alpha, photo.mask)
+
+    def camera(self, state: State, view: int) -> Camera:
+        """With its pose corrected."""
+        if state.corrections is not self._corrections:
+            self._corrections, log_gains = state.corrections, state.corrections[:, LOG_GAINS]
+            self._gains = list(log_gains.exp()) if log_gains.any() else [None] * len(log_gains)
+            self._cameras = [_moved(v.camera, row) for v, row in zip(self.views, state.corrections.cpu())]
+        return self._cameras[view]
+
+    def look(self, state: State, has_alpha: bool = False) -> Look:
+        background = BLACK
+        if has_alpha:  # a changing background can only be matched by empty space
+            red, green, blue = state.random(Draw.BACKGROUND).random(3).tolist()
+            background = red, green, blue
+        return Look(sum(step <= state.step for step in self._bands), background, self._near_plane)
 
     def _photo(self, index: int) -> Photo:
         if index in self._on_device:
             return self._on_device[index]
-        photo = self._views[index].load_photo()
+        photo = (
+            self._loading.pop(index).result() if index in self._loading else self.views[index].load_photo()
+        )
         parts = [None if part is None else part.to(self._device) for part in (photo.alpha, photo.mask)]
         photo = Photo(photo.pixels.to(self._device), *parts)
         self._room -= photo.pixels.nbytes + sum(part.nbytes for part in parts if part is not None)
@@ -75,13 +120,23 @@ class Targets:
             self._on_device[index] = photo
         return photo
 
-    def _resized(self, pixels: Tensor, camera: Camera) -> Tensor:
-        if pixels.is_cuda:  # only the CPU resizes bytes
-            pixels = _as_floats(pixels)
-        planes, size = pixels[None].permute(0, 3, 1, 2), (camera.height, camera.width)
-        resized = interpolate(planes, size, mode="bilinear", antialias=self._recipe.ramp.antialiased)
-        return resized[0].permute(1, 2, 0).contiguous()
+
+def _moved(camera: Camera, correction: Tensor) -> Camera:
+    if not correction[TURN.start :].any():
+        return camera
+    motion = torch.eye(4)
+    motion[:3, :3] = torch.from_numpy(Rotation.from_rotvec(correction[TURN].tolist()).as_matrix())
+    motion[:3, 3] = correction[SHIFT]
+    return replace(camera, camera_from_world=motion @ camera.camera_from_world)
 
 
-def _as_floats(pixels: Tensor) -> Tensor:
+def _resized(pixels: Tensor, like: Tensor, antialiased: bool) -> Tensor:
+    if pixels.is_cuda:  # only the CPU resizes bytes
+        pixels = as_floats(pixels)
+    planes = pixels[None].permute(0, 3, 1, 2)
+    resized = interpolate(planes, like.shape[:2], mode="bilinear", antialias=antialiased)
+    return resized[0].permute(1, 2, 0).contiguous()
+
+
+def as_floats(pixels: Tensor) -> Tensor:
     return pixels / 255 if pixels.dtype == torch.uint8 else pixels

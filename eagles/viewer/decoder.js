@@ -128,13 +128,24 @@ function readColumns(stream, count, cells, w) {
   const width = w.length / 32;
   const values = new Int32Array((WINDOW + count) * width); // the rows before the first hold zeros
   const models = newNumberModels(54 * width);
+  const flags = newModels(16 * width);
+  const lengths = new Uint8Array(WINDOW + count);
+  const firstFlag = stream.number(newNumberModels(1), 0);
   const nearest = new Int32Array(3);
   for (let row = 0; row < count; row++) {
     findNeighbours(cells, row, nearest);
     const f1 = bits(nearest[2] >> 6);
     const toA = (nearest[0] & 63) * width, toB = (nearest[1] & 63) * width, toC = (nearest[2] & 63) * width;
     let f7 = 0, f8 = 0, f9 = 0, f11 = 0, f12 = 0, f13 = 0, f14 = 0, f15 = 0;
-    for (let j = 0, at = (WINDOW + row) * width; j < width; j++, at++) {
+    const here = WINDOW + row;
+    const endA = lengths[here - (nearest[0] & 63)], endB = lengths[here - (nearest[1] & 63)];
+    const endC = lengths[here - (nearest[2] & 63)];
+    let j = 0;
+    for (let at = here * width; j < width; j++, at++) {
+      if (j === firstFlag || (j > firstFlag && values[at - 1] !== 0)) {
+        const ended = (endA <= j) + (endB <= j) + (endC <= j);
+        if (stream.symbol(flags, 16 * j + 4 * ended + max(0, min(3, bits(f11) - 4)))) break;
+      }
       const a = lim(values[at - toA]), b = lim(values[at - toB]), c = lim(values[at - toC]);
       const f5 = lim(max(a, b, c) - min(a, b, c)), f6 = lim(abs(a) + abs(b) + abs(c)), f10 = lim(abs(f7) + abs(f8));
       let mean = 0, spread = 0;
@@ -160,6 +171,7 @@ function readColumns(stream, count, cells, w) {
       else if (j === 2) f14 = v;
       else if (j === 3) f15 = v;
     }
+    lengths[here] = j;
   }
   return values.subarray(WINDOW * width);
 }

@@ -24,7 +24,8 @@ from eagles.model.camera import Camera
 from eagles.model.gaussians import Gaussians
 from eagles.model.latents import LatentGaussians
 from eagles.model.scene import Scene, View
-from eagles.raster import PLAIN, backend_for
+from eagles.raster import backend_for, near_plane_for
+from eagles.raster.contract import Look, Viewpoint
 from eagles.viewer.framing import subject_distances, up_direction
 
 TIME_SHARE = 0.2  # the most that drawing takes, however many watch
@@ -132,7 +133,8 @@ class LiveView:
     def _send(self, model: Callable[[], LatentGaussians], client: viser.ClientHandle, side: int) -> None:
         # A view that cannot be drawn, such as that of a window with no size, must not end the training.
         with suppress(EaglesError, ArithmeticError, ValueError, MemoryError, torch.OutOfMemoryError):
-            image = self._backend.draw(model(), self._camera(client.camera, side), PLAIN).image
+            look = Look(near_plane=near_plane_for(self._unit))
+            image = self._backend.draw(model(), Viewpoint.of(self._camera(client.camera, side), look)).image
             client.scene.set_background_image(to_pixels(image), "jpeg", jpeg_quality=85)
 
     def _camera(self, seen: viser.CameraHandle, side: int) -> Camera:

@@ -94,7 +94,7 @@ def benchmark(options: Options) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    run_command("benchmark", Options, benchmark, arguments)
+    run_command("benchmark", Options, benchmark, arguments, program="python -m scripts.benchmark")
 
 
 if __name__ == "__main__":

@@ -106,7 +106,7 @@ def _write(paths: Sequence[Path], scenes: dict[str, Path], options: Options) -> 
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    run_command("results", Options, results, arguments)
+    run_command("results", Options, results, arguments, program="python -m scripts.results")
 
 
 if __name__ == "__main__":

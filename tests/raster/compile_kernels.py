@@ -17,24 +17,21 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from eagles.raster.contract import Look
 from eagles.raster.cuda import CudaBackend
-from tests.raster.dry_run import DEVICE, Watch, training_step
+from tests.raster.dry_run import on_meta, recording, training_step
 from tests.raster.scenes import CONTRACTION, as_floats, as_latents, cloud, tilted_camera
 
 
 def launches():
-    watch, camera = Watch(), tilted_camera()
-    sys.modules["gsplat.csrc"] = watch.extension()
-    backend = CudaBackend(fused=True)
-    latent = as_latents(cloud(camera), CONTRACTION).to(DEVICE)
-    with watch.recording(fused=True) as record:
+    backend, camera = CudaBackend(), tilted_camera()
+    latent = on_meta(as_latents(cloud(camera), CONTRACTION))
+    floats = on_meta(as_floats(cloud(camera)))
+    with recording() as record:
         training_step(backend, latent, camera)
         # Other sizes, which must find their kernels compiled.
         for count, size in (1, (1, 1)), (32, (64, 48)):
             training_step(backend, replace(latent, latents=latent.latents[:count]), camera.resized(*size))
-        training_step(backend, as_floats(cloud(camera)).to(DEVICE), camera, torch.float32)
-        backend.rasterize(latent.decode(), camera, Look(), with_depth=False)
+        training_step(backend, floats, camera, torch.float32)
     return record.launches
 
 
@@ -54,7 +51,9 @@ def main(capability):
         get_current_target=lambda: GPUTarget("cuda", capability, 32),
     )
     triton.runtime.driver.set_active(absent_gpu)
-    compiled = [kernel.warmup(*arguments, grid=(1,)) for kernel, arguments in launches()]
+    compiled = [
+        kernel.warmup(*arguments, grid=(1,), num_warps=warps) for kernel, arguments, warps in launches()
+    ]
     for each in dict.fromkeys(compiled):
         registers, spilt = resources(each.asm["cubin"])
         report = {"name": each.name, "registers": registers, "spilt": spilt, "shared": each.metadata.shared}

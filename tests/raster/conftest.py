@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 import torch
 
+from eagles.raster import triton_runs
+
 HAS_GPU = torch.cuda.is_available()
 if not HAS_GPU:
     os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it when it is imported
@@ -15,7 +17,7 @@ if not HAS_GPU:
 @pytest.fixture
 def replace_extension(monkeypatch, tmp_path):
     """A function that makes gsplat load some module as its compiled extension, for this test only."""
-    from eagles.raster.cuda.extension import LOADER, load_gsplat
+    from eagles.raster.via_gsplat.extension import LOADER, load_gsplat
 
     monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path))
     monkeypatch.delitem(sys.modules, LOADER, raising=False)
@@ -26,29 +28,52 @@ def replace_extension(monkeypatch, tmp_path):
     load_gsplat.cache_clear()
 
 
-@pytest.fixture(params=["cpu", "stand-in-torch", "stand-in-triton", "gpu-torch", "gpu-triton"])
-def rig(request):
+@pytest.fixture
+def interpreted(monkeypatch):
+    """The Triton back end on CPU tensors."""
+    pytest.importorskip("triton")
+    if HAS_GPU:
+        pytest.skip("Triton's interpreter is off, so that the kernels can run on the GPU")
+    from eagles.raster.cuda import CudaBackend
+
+    with np.errstate(all="ignore"):  # the interpreter computes in NumPy, masked lanes included
+        yield SimpleNamespace(backend=CudaBackend(), device="cpu", tolerance=1e-4)
+
+
+@pytest.fixture(params=["cpu", "interpreted-triton", "stand-in-gsplat", "gpu-triton", "gpu-gsplat"])
+def rig(request, monkeypatch):
     """A back end, the device of its tensors, and the relative error allowed in its gradients."""
     if request.param == "cpu":
         from eagles.raster.cpu import CpuBackend
 
-        yield SimpleNamespace(backend=CpuBackend(), device="cpu", tolerance=1e-4)
-        return
+        return SimpleNamespace(backend=CpuBackend(), device="cpu", tolerance=1e-4)
+    if request.param == "interpreted-triton":
+        rig = request.getfixturevalue("interpreted")
+        # Its time goes by the number of programs, so each takes more than it does on a GPU.
+        sizes = {
+            "BLOCKS_AT_ONCE": 64,
+            "SEGMENTS_AT_ONCE": 128,
+            "GAUSSIANS_AT_ONCE": 128,
+            "COLOURS_AT_ONCE": 128,
+        }
+        for name, size in sizes.items():
+            monkeypatch.setattr(f"eagles.raster.cuda.picture.{name}", size)
+        monkeypatch.setattr("eagles.raster.cuda.rows.ROWS_AT_ONCE", 128)
+        monkeypatch.setattr("eagles.raster.cuda.loss.BAND", 32)
+        return rig
+    if request.param.startswith("gpu") and not HAS_GPU:
+        pytest.skip("no GPU")
+    if request.param == "gpu-triton":
+        if not triton_runs(torch.device("cuda")):
+            pytest.skip("Triton does not run on this GPU")
+        from eagles.raster.cuda import CudaBackend
 
-    from eagles.raster.cuda import CudaBackend, triton_runs
+        return SimpleNamespace(backend=CudaBackend(), device="cuda", tolerance=1e-4)
 
-    fused = request.param.endswith("triton")
-    if request.param.startswith("gpu"):
-        if not HAS_GPU or (fused and not triton_runs()):
-            pytest.skip("no GPU that can run it")
+    from eagles.raster.via_gsplat import GsplatBackend
+
+    if request.param == "gpu-gsplat":
         # gsplat rebuilds transmittance from 1 - alpha in float32, which keeps three digits of 1e-4.
-        yield SimpleNamespace(backend=CudaBackend(fused), device="cuda", tolerance=2e-3)
-        return
-
-    if fused:
-        pytest.importorskip("triton")
-        if HAS_GPU:
-            pytest.skip("Triton's interpreter is off, so that the kernels can run on the GPU")
+        return SimpleNamespace(backend=GsplatBackend(), device="cuda", tolerance=2e-3)
     request.getfixturevalue("replace_extension")(import_module("tests.raster.stand_in"))
-    with np.errstate(all="ignore"):  # the interpreter computes in NumPy, masked lanes included
-        yield SimpleNamespace(backend=CudaBackend(fused), device="cpu", tolerance=1e-4)
+    return SimpleNamespace(backend=GsplatBackend(), device="cpu", tolerance=1e-4)

@@ -213,7 +213,7 @@ class Drawing:
         return self.latents.grad, statistics
 
 
-def photometric_loss(image, target, ssim_weight):
+def photometric_loss(image, target, ssim_weight, square_weight=0.0):
     """The loss and its gradient, with SSIM's whole window as one convolution."""
     image = image.detach().double().requires_grad_()
     target = target.double() / (255 if target.dtype == torch.uint8 else 1)
@@ -229,4 +229,5 @@ def photometric_loss(image, target, ssim_weight):
     similarity = (2 * image_mean * target_mean + 0.01**2) * (2 * covariance + 0.03**2)
     similarity = similarity / ((image_mean**2 + target_mean**2 + 0.01**2) * (variances + 0.03**2))
     loss = (1 - ssim_weight) * (image - target).abs().mean() + ssim_weight * (1 - similarity.mean())
+    loss = loss + square_weight * ((image - target) ** 2).mean()
     return loss.detach(), torch.autograd.grad(loss, image)[0]

@@ -19,7 +19,7 @@ from torch.utils.backend_registration import _setup_privateuseone_for_python_bac
 
 import eagles.raster
 from eagles.__main__ import main
-from eagles.raster.cuda import CudaBackend
+from eagles.raster.via_gsplat import GsplatBackend
 from tests.raster import stand_in
 
 aten = torch.ops.aten
@@ -121,7 +121,7 @@ def pretend():
     sys.modules["gsplat.csrc"] = SimpleNamespace(**{**vars(stand_in), **extension})
     real_backend_for = eagles.raster.backend_for
     eagles.raster.backend_for = lambda device: (
-        CudaBackend(fused=False) if device.type == DEVICE.type else real_backend_for(device)
+        GsplatBackend() if device.type == DEVICE.type else real_backend_for(device)
     )
     eagles.raster.choose_device = lambda name=None: DEVICE
     torch.cuda.synchronize = lambda device=None: None

@@ -9,7 +9,8 @@ import torch
 
 from eagles.model.camera import Camera
 from eagles.model.gaussians import Gaussians
-from eagles.raster.contract import Look, RowUpdate, Statistic
+from eagles.model.latents import Decoder, LatentGaussians
+from eagles.raster.contract import Look, RowUpdate, Statistic, Viewpoint
 from tests.raster import oracle
 from tests.raster.scenes import (
     ATTRIBUTES,
@@ -207,19 +208,22 @@ def update_for(model, sizes, every_row=False, penalised=True):
         rates=1 + noise(width, seed=4).abs(),
         penalties=0.3 * sizes * noise(width, seed=5).clamp_min(0) * penalised,
         every_row=every_row,
-        settling=0.4 * penalised,
+        settling=torch.tensor(0.4 * penalised),
     )
 
 
-def take_step(rig, model, camera, look, d_image, update):
-    """What the back end leaves behind, on the CPU."""
-    model, (camera, twist) = learning(model, rig.device), movable(camera)
+def take_step(rig, model, camera, look, d_image, update, fixed=False):
+    """What the back end leaves behind, on the CPU. If `fixed`, the decoder asks for no gradient."""
+    model = (
+        replace(model, latents=model.latents.clone()).to(rig.device) if fixed else learning(model, rig.device)
+    )
+    camera, twist = movable(camera)
     tensors = {
         name: each.to(rig.device, copy=True) for name, each in vars(update).items() if torch.is_tensor(each)
     }
     update = replace(update, **tensors)
     statistics = torch.zeros(len(model), len(Statistic), device=rig.device)
-    drawing = rig.backend.draw(model, camera, look)
+    drawing = rig.backend.draw(model, Viewpoint.of(camera, look))
     assert not drawing.image.requires_grad
     image = drawing.image.clone()
     drawing.descend(d_image.to(rig.device), update, statistics)
@@ -233,10 +237,12 @@ def take_step(rig, model, camera, look, d_image, update):
         "d_bias": model.decoder.bias.grad,
         "d_pose": twist.grad,
     }
-    return SimpleNamespace(**{name: each.cpu() for name, each in results.items()})
+    return SimpleNamespace(**{name: each.cpu() for name, each in results.items() if each is not None})
 
 
-def check_step(rig, model, look=TINTED, every_row=False, penalised=True, drawn=slice(None), camera=CAMERA):
+def check_step(
+    rig, model, look=TINTED, every_row=False, penalised=True, drawn=slice(None), camera=CAMERA, fixed=False
+):
     """Compares a whole step with the oracle's on the `drawn` rows."""
     reference = learning(replace(model, latents=model.latents[drawn]))
     oracle_camera, oracle_twist = movable(camera)
@@ -252,7 +258,7 @@ def check_step(rig, model, look=TINTED, every_row=False, penalised=True, drawn=s
         reference.latents, d_latents, statistics[:, Statistic.INFLUENCE], before
     )
 
-    actual = take_step(rig, model, camera, look, d_image, update)
+    actual = take_step(rig, model, camera, look, d_image, update, fixed)
     assert_same_picture(actual.image, rendering.image, rendering.on_threshold)
     doubtful = torch.zeros(len(reference), dtype=torch.float64)
     doubtful[rendering.rows] = rendering.doubtful_influence
@@ -277,6 +283,8 @@ def check_step(rig, model, look=TINTED, every_row=False, penalised=True, drawn=s
         ]:
             changes = (got[drawn] - base)[:, own], (wanted - base)[:, own]
             assert_close(f"{name} {part}", *changes, rig.tolerance, slack=2e-7 * base[:, own].abs())
+        if fixed:
+            continue
         d_weight, d_bias = reference.decoder.weight.grad, reference.decoder.bias.grad
         assert_close(f"{name} weight", actual.d_weight[own, columns], d_weight[own, columns], rig.tolerance)
         # A sum over rows can cancel to nearly nothing, but the errors in its terms do not.
@@ -301,6 +309,23 @@ def test_step_on_floats(rig, every_row):
 @pytest.mark.parametrize("contraction", [None, CONTRACTION], ids=["plain", "contracted"])
 def test_step_on_rounded_latents(rig, contraction, every_row):
     check_step(rig, as_latents(cloud(CAMERA), contraction), every_row=every_row)
+
+
+@pytest.mark.parametrize("every_row", [False, True])
+def test_step_through_a_decoder_that_only_scales(rig, every_row):
+    attributes = cloud(CAMERA)
+    attributes[:, :3] = CONTRACTION.contract(attributes[:, :3])
+    gains, bias = 0.2 + noise(59).abs(), 0.1 * noise(59, seed=1)
+    decoder = Decoder(gains.diag(), bias, torch.zeros(59, dtype=torch.bool), CONTRACTION)
+    assert decoder.only_scales
+    model = LatentGaussians((attributes - bias) / gains, decoder)
+    check_step(rig, model, Look(degree=2), every_row, fixed=True)
+
+
+def test_step_through_a_fixed_dense_decoder(rig):
+    model = as_latents(cloud(CAMERA, degree=1))
+    model = replace(model, decoder=replace(model.decoder, rounded=torch.zeros_like(model.decoder.rounded)))
+    check_step(rig, model, fixed=True)
 
 
 def test_antialiased_step(rig):
@@ -339,15 +364,17 @@ def test_steps_add_up_and_need_no_gradient_to_be_asked_for(rig):
     model = as_latents(cloud(CAMERA)).to(rig.device)
     learner = learning(model, rig.device)
     zeros = torch.zeros_like(model.latents)
-    still = RowUpdate(zeros.clone(), zeros.clone(), zeros[0].clone(), zeros[0].clone(), every_row=False)
+    still = RowUpdate(
+        zeros.clone(), zeros.clone(), zeros[0].clone(), zeros[0].clone(), False, zeros[0, 0].clone()
+    )
     d_image = noise(35, 45, 3).to(rig.device)
     once, twice = (torch.zeros(len(model), len(Statistic), device=rig.device) for _ in range(2))
 
     with torch.no_grad():
-        rig.backend.draw(model, CAMERA, TINTED).descend(d_image, still, once)
-    rig.backend.draw(learner, CAMERA, TINTED).descend(d_image, still, twice)
+        rig.backend.draw(model, Viewpoint.of(CAMERA, TINTED)).descend(d_image, still, once)
+    rig.backend.draw(learner, Viewpoint.of(CAMERA, TINTED)).descend(d_image, still, twice)
     first_gradient = learner.decoder.bias.grad.clone()
-    rig.backend.draw(learner, CAMERA, TINTED).descend(d_image, still, twice)
+    rig.backend.draw(learner, Viewpoint.of(CAMERA, TINTED)).descend(d_image, still, twice)
 
     assert model.decoder.weight.grad is None
     assert_close("bias", learner.decoder.bias.grad, 2 * first_gradient.cpu(), rig.tolerance)
@@ -476,8 +503,10 @@ def test_photometric_loss(rig, height, width, ssim_weight, dtype):
     # Black on black, as round an object: L1 has no slope there.
     image[: height // 4], target[: height // 4] = 0, 0
     target = target if dtype == torch.uint8 else target / 255
-    expected_loss, expected_gradient = oracle.photometric_loss(image, target, ssim_weight)
-    loss, gradient = rig.backend.photometric_loss(image.to(rig.device), target.to(rig.device), ssim_weight)
+    expected_loss, expected_gradient = oracle.photometric_loss(image, target, ssim_weight, 3 * ssim_weight)
+    loss, gradient = rig.backend.photometric_loss(
+        image.to(rig.device), target.to(rig.device), ssim_weight, 3 * ssim_weight
+    )
     assert_close("loss", loss, expected_loss, 1e-4)
     assert_close("gradient", gradient, expected_gradient, 1e-4)
 

@@ -11,7 +11,7 @@ import torch
 from eagles.maths.geometry import rotation_matrices
 from eagles.model.gaussians import HIGHER_HARMONICS, LOG_SCALE, OPACITY_LOGIT, ROTATION
 from eagles.model.scene import Photo
-from eagles.raster.contract import Statistic
+from eagles.raster.contract import BACKGROUND, Statistic
 from eagles.training.coding import coding_for
 from eagles.training.density import InfluencePruning, growth_for
 from eagles.training.recipe import load_recipe
@@ -47,7 +47,8 @@ def test_gaussians_start_at_the_points_as_wide_as_their_neighbours_are_far(small
 
 def test_the_papers_decoders_and_rates(small_scene):
     state, recipe = start(small_scene, "paper", step=15_000)
-    decoder, rates = state.model().decoder, coding_for(recipe).rates(state)
+    decoder, coding = state.model().decoder, coding_for(recipe)
+    rates = coding.row_update(state, coding.pace(state)).rates
     weight, gains = decoder.weight.detach(), state.decoder[-2, HIGHER_HARMONICS].detach()
     harmonic, turning, opaque = map(state.latents_of, (HIGHER_HARMONICS, ROTATION, OPACITY_LOGIT))
     assert [int(own.sum()) for own in (harmonic, turning, opaque, ~decoder.rounded)] == [16, 8, 1, 9]
@@ -69,7 +70,7 @@ def test_the_decoder_steps_as_torchs_adam_does_and_its_cosines_stay(small_scene)
         twin.grad = torch.randn(twin.shape, generator=random)
         state.decoder.grad = twin.grad.clone()
         adam.step()
-        coding_for(recipe).step_decoder(state)
+        coding_for(recipe).step_decoder(state, coding_for(recipe).pace(state))
     expected = torch.where(state.decoder_rates > 0, twin, before)
     np.testing.assert_allclose(state.decoder.detach(), expected.detach(), atol=1e-6)
     assert int((state.decoder != before).sum()) == (45 + 45) + (8 * 4 + 4) + (1 + 1)
@@ -153,27 +154,31 @@ def test_fine_rounding_of_every_attribute_keeps_the_gaussians(small_scene):
 def test_each_pass_shows_every_view_once_shrunk_as_the_paper_does(small_scene):
     state, recipe = start(small_scene, "paper")
     views = small_scene.training_views
-    targets, shown = Targets(views, recipe, CPU), []
+    targets, shown = Targets(views, recipe, state), []
     for state.step in range(1, 2 * len(views) + 1):
         target = targets.at(state)
         shown += [
-            k for k, v in enumerate(views) if v.camera.camera_from_world is target.camera.camera_from_world
+            k
+            for k, v in enumerate(views)
+            if torch.allclose(v.camera.position, target.viewpoint.numbers[12:15])
         ]
     assert sorted(shown[: len(views)]) == sorted(shown[len(views) :]) == list(range(len(views)))
     assert shown[: len(views)] != shown[len(views) :]
-    assert (target.camera.width, target.camera.height, target.look.degree) == (28, 19, 0)
+    assert (target.viewpoint.width, target.viewpoint.height, target.viewpoint.numbers[-1]) == (28, 19, 1)
     cv2 = pytest.importorskip("cv2")
     expected = cv2.resize(views[shown[-1]].load_photo().pixels.numpy().astype(np.float32), (28, 19))
-    np.testing.assert_allclose(target.pixels, expected, atol=1.01)
+    np.testing.assert_allclose(
+        target.beside(torch.empty(19, 28, 3), antialiased=False)[0], expected, atol=1.01
+    )
 
 
 def test_empty_space_takes_the_steps_background_and_masked_pixels_no_gradient(small_scene):
     state, recipe = start(small_scene, "3dgs", step=1)
     view, mask = small_scene.training_views[0], torch.arange(96).expand(64, 96) >= 40
     photo = Photo(view.load_photo().pixels, torch.zeros(64, 96, dtype=torch.uint8), mask)
-    target = Targets([replace(view, load_photo=lambda: photo)], recipe, CPU).at(state)
-    image = torch.full((64, 96, 3), 7.0)
-    assert (target.beside(image)[:, :40] == 7).all()
-    assert (target.beside(image)[:, 40:] == torch.tensor(target.look.background)).all()
-    assert min(target.look.background) > 0
-    assert torch.equal(target.masked(image)[..., 0] != 0, mask)
+    target = Targets([replace(view, load_photo=lambda: photo)], recipe, state).at(state)
+    wanted, counted = target.beside(torch.full((64, 96, 3), 7.0), antialiased=False)
+    assert (wanted[:, :40] == 7).all()
+    assert (wanted[:, 40:] == target.viewpoint.numbers[BACKGROUND]).all()
+    assert target.viewpoint.numbers[BACKGROUND].min() > 0
+    assert torch.equal(counted[..., 0], mask)

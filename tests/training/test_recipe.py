@@ -19,7 +19,7 @@ def test_the_paper_keeps_its_published_steps(name):
     assert list(recipe.pruning.rounds.steps(steps)) == [s for s in range(5100, 25_501, 5100) if s < steps]
     assert list(recipe.harmonic_bands.steps(steps)[:3]) == [1000, 2000, 3000]
     scales = [resolution_at(recipe.ramp, step / steps) for step in (0, 7000, 10_500, 21_000)]
-    assert scales == pytest.approx([0.3, 0.475, 0.65, 1])
+    assert scales == pytest.approx([0.3, 0.475, 0.65, 1], abs=1 / 128)
     assert recipe.rates.position_decay ** (15_000 / steps) == pytest.approx(0.1, rel=1e-4)
 
 

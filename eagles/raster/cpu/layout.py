@@ -32,7 +32,7 @@ FIRST_COLUMN, END_COLUMN, FIRST_ROW, END_ROW = range(10, 14)  # of tiles
 # s, s u, s v, s u², s u v, s v², |s u| and |s (U_Y u + V_Y v)|.
 S, S_U, S_V, S_UU, S_UV, S_VV, ABSOLUTE_U, ABSOLUTE_Y, D_RED, D_GREEN, D_BLUE, D_DEPTH, WEIGHT = range(13)
 
-# The setting: a float32 array that describes one picture.
+# The setting: a float32 array of a `Viewpoint`'s numbers, and then `space_of` the model.
 ROTATION = 0  # 9 values, camera from world, by rows
 TRANSLATION = 9  # 3
 EYE = 12  # 3, the camera's position
@@ -45,4 +45,3 @@ HARMONICS = 25  # how many are drawn
 ANTIALIASED = 26
 CONTRACTION_CENTRE = 27  # 3
 CONTRACTION_RADIUS = 30  # 0 if positions are not contracted
-POSE_VALUES = 15  # the first three entries, by which the loss is differentiated

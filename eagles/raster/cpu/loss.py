@@ -73,6 +73,7 @@ def strip_loss(
     target: np.ndarray,  # [H, 3 W] float32 or uint8
     target_scale: np.float32,
     ssim_weight: np.float32,
+    square_weight: np.float32,
     d_image: np.ndarray,
     losses: np.ndarray,  # [strips, H] zeros; their sum, plus `ssim_weight`, becomes the loss
 ) -> None:
@@ -83,6 +84,7 @@ def strip_loss(
     left = job // bands * STRIP * WIDTH
     vectors = min(STRIP, (length - left + WIDTH - 1) // WIDTH)
     per_ssim, per_l1 = np.float32(ssim_weight / image.size), np.float32((1 - ssim_weight) / image.size)
+    per_square = np.float32(square_weight / image.size)
     for y in range(top - 2 * RADIUS, bottom + 2 * RADIUS):
         newest, row_ssim, row_l1 = (y + TAPS) % TAPS, broadcast(0.0), broadcast(0.0)
         for k in range(vectors + 4):
@@ -127,8 +129,9 @@ def strip_loss(
             half_slope = _down(slopes, 3 * k, newest) + a * _down(slopes, 3 * k + 1, newest)
             half_slope += b * _down(slopes, 3 * k + 2, newest)
             l1_slope = where(a > b, per_l1, where(a < b, -per_l1, 0.0))
-            row_l1 += l1_slope * (a - b)
-            store_first(d_image, at, count, l1_slope - half_slope * (2 * per_ssim))
+            square_slope = (a - b) * per_square
+            row_l1 += (l1_slope + square_slope) * (a - b)
+            store_first(d_image, at, count, l1_slope + 2.0 * square_slope - half_slope * (2 * per_ssim))
         # Kept row by row, so that the sum does not depend on how the picture was cut into bands.
         if top <= y - RADIUS < bottom:
             losses[job // bands, y - RADIUS] -= per_ssim * total(row_ssim)

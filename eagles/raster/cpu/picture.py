@@ -2,26 +2,23 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from eagles.errors import EaglesError
-from eagles.maths.harmonics import MAX_DEGREE
 from eagles.maths.kernels import Function
 from eagles.maths.lanes import WIDTH
-from eagles.model.camera import Camera
 from eagles.model.gaussians import BASE_COLOUR
 from eagles.model.latents import Decoder, LatentGaussians
-from eagles.raster.contract import Look, RowUpdate
+from eagles.raster.contract import POSE, RowUpdate, Viewpoint
 from eagles.raster.cpu import chunks, tiles
 from eagles.raster.cpu.decode import BIAS, ROUNDED, find_spans
-from eagles.raster.cpu.layout import EYE, MAX_COLUMNS, POSE_VALUES, TILE, TRANSLATION
+from eagles.raster.cpu.layout import HARMONICS, MAX_COLUMNS, TILE
+from eagles.raster.pictures import Gradients, refuse_too_many, space_of
 
 SMALLEST_CHUNK, MOST_CHUNKS = 2048, 256
-MAX_PAIRS = 2**28  # about 20 GB while training; a real scene has a few for each Gaussian
 
 NO_TABLE = np.empty((0, 0), np.float32)
 NO_ROW = np.empty(0, np.float32)
@@ -45,37 +42,31 @@ class Buffers:
         return self._memory[name][:size].view(dtype).reshape(shape)
 
 
-@dataclass(frozen=True)
-class Gradients:
-    """By what the Gaussians share. Each is None unless that tensor requires it."""
-
-    weight: Tensor | None
-    bias: Tensor | None
-    camera_from_world: Tensor | None
-
-
-class Picture:
-    """Draws on construction, and keeps what the way back needs."""
-
+class CpuPicture:
     def __init__(
         self,
         model: LatentGaussians,
-        camera: Camera,
-        look: Look,
+        viewpoint: Viewpoint,
         buffers: Buffers,
         with_alpha: bool = False,
         with_depth: bool = False,
     ) -> None:
-        self._model, self._camera, self._buffers = model, camera, buffers
-        self._table, self._setting = as_array(model.latents), _setting(model, camera, look)
+        self._model, self._numbers, self._buffers = model, viewpoint.numbers, buffers
+        self._table = as_array(model.latents)
+        self._setting = np.concatenate([as_array(viewpoint.numbers), space_of(model)], dtype=np.float32)
+        held = (len(model.decoder.bias) - BASE_COLOUR.start) // 3
+        self._setting[HARMONICS] = min(self._setting[HARMONICS], held)
         self._decoder = _packed(model.decoder)
         self._spans = find_spans(self._decoder)
-        count, size = len(model), (camera.height, camera.width)
+        count, size = len(model), (viewpoint.height, viewpoint.width)
         self._chunk_size = max(SMALLEST_CHUNK, math.ceil(count / MOST_CHUNKS))
         self._chunks = max(1, math.ceil(count / self._chunk_size))
-        self.image = buffers.get("image", (*size, 3))
-        self.alpha = buffers.get("alpha", size) if with_alpha else NO_TABLE
-        self.depth = buffers.get("depth", size) if with_depth else NO_TABLE
+        outputs = (
+            buffers.get("image", (*size, 3)),
+            buffers.get("alpha", size) if with_alpha else NO_TABLE,
+            buffers.get("depth", size) if with_depth else NO_TABLE,
+        )
+        self.image, self.alpha, self.depth = map(torch.from_numpy, outputs)
 
         splats = buffers.get("splats", (count, WIDTH))
         self._rows = buffers.get("rows", (count,), np.int32)
@@ -86,13 +77,12 @@ class Picture:
         self._for_chunks(chunks.project_chunk, *self._scene(), splats, self._rows, self._visible, grid)
         self._segments = grid.reshape(len(grid), -1)
         pairs = chunks.lay_out_pairs(self._segments)
-        if pairs > MAX_PAIRS:
-            raise EaglesError("the Gaussians overlap too much to draw at this size; use a smaller picture")
+        refuse_too_many(pairs)
         self._members = buffers.get("members", (pairs,), np.int32)
         keys, blocks = buffers.get("keys", (pairs,), np.int64), buffers.get("blocks", (pairs,), np.int64)
         self._for_chunks(chunks.bin_chunk, splats, self._visible, grid.copy(), self._members, keys)
         self._tiles = self._segments.shape[1], splats, self._segments, self._members, keys, blocks
-        tiles.blend_tile(*self._tiles, self._setting, self.image, self.alpha, self.depth)
+        tiles.blend_tile(*self._tiles, self._setting, *outputs)
 
     def backward(
         self,
@@ -103,24 +93,23 @@ class Picture:
         statistics: Tensor | None = None,
         d_latents: Tensor | None = None,
     ) -> Gradients:
-        """Either takes the step `update`, or writes the rows that were drawn into `d_latents`."""
         blended = self._buffers.get("blended", self._members.shape, np.bool_)
         pair_sums = self._buffers.get("pair sums", (len(self._members), WIDTH))
         splat_sums = self._buffers.get("splat sums", (len(self._table), WIDTH))
-        outputs = self.image, as_array(d_image), self.alpha, as_array(d_alpha), self.depth, as_array(d_depth)
+        outputs = map(as_array, (self.image, d_image, self.alpha, d_alpha, self.depth, d_depth))
         tiles.blend_tile_backward(*self._tiles, *outputs, blended, pair_sums)
         self._for_chunks(
             chunks.sum_chunk, self._visible, self._segments, self._members, blended, pair_sums, splat_sums
         )
 
-        decoder, pose = self._model.decoder, self._camera.camera_from_world
+        decoder, pose = self._model.decoder, self._numbers
         learns = decoder.weight.requires_grad or decoder.bias.requires_grad
         d_decoders = np.zeros((self._chunks, (BIAS + 1) * learns, MAX_COLUMNS), np.float32)
         d_poses = np.zeros((self._chunks, WIDTH * pose.requires_grad), np.float32)
         adam: tuple = NO_TABLE, NO_TABLE, NO_ROW, NO_ROW, np.float32(0), False
         if update is not None:
             tensors = update.first_moments, update.second_moments, update.rates, update.penalties
-            adam = *map(as_array, tensors), np.float32(update.settling), update.every_row
+            adam = *map(as_array, tensors), np.float32(update.settling.item()), update.every_row
         self._for_chunks(
             chunks.descend_chunk, *self._scene(), self._rows, self._visible, splat_sums, *adam,
             as_array(statistics), as_array(d_latents), d_decoders, d_poses,
@@ -129,7 +118,7 @@ class Picture:
         return Gradients(
             d_decoder[:latents, :attributes] if decoder.weight.requires_grad else None,
             d_decoder[BIAS, :attributes] if decoder.bias.requires_grad else None,
-            _pose_gradient(pose.detach(), torch.from_numpy(d_poses.sum(0)).to(pose.dtype))
+            torch.from_numpy(np.pad(d_poses.sum(0)[POSE], (0, len(pose) - POSE.stop)))
             if pose.requires_grad
             else None,
         )
@@ -141,24 +130,6 @@ class Picture:
         job(self._chunks, self._chunk_size, *arguments)
 
 
-def _setting(model: LatentGaussians, camera: Camera, look: Look) -> np.ndarray:
-    pose = as_array(camera.camera_from_world)
-    rotation, translation = pose[:3, :3], pose[:3, 3]
-    harmonics = min(
-        (max(0, min(look.degree, MAX_DEGREE)) + 1) ** 2, (len(model.decoder.bias) - BASE_COLOUR.start) // 3
-    )
-    space = model.decoder.contraction
-    return np.array(
-        [
-            *rotation.flat, *translation, *(-translation @ rotation),
-            *camera.focal, *camera.principal_point, camera.width, camera.height,
-            *look.background, look.near_plane, harmonics, model.antialiased,
-            *((*space.centre, space.radius) if space else (0, 0, 0, 0)),
-        ],
-        np.float32,
-    )  # fmt: skip
-
-
 def _packed(decoder: Decoder) -> np.ndarray:
     latents, attributes = decoder.weight.shape
     if max(latents, attributes) > MAX_COLUMNS:
@@ -168,11 +139,3 @@ def _packed(decoder: Decoder) -> np.ndarray:
     packed[BIAS, :attributes] = as_array(decoder.bias)
     packed[ROUNDED, :latents] = as_array(decoder.rounded)
     return packed
-
-
-def _pose_gradient(pose: Tensor, sums: Tensor) -> Tensor:  # [4, 4]
-    """Adds what the pose does through the camera's position, -translation @ rotation."""
-    d_eye, gradient = sums[EYE:POSE_VALUES], torch.zeros_like(pose)
-    gradient[:3, :3] = sums[:TRANSLATION].view(3, 3) - torch.outer(pose[:3, 3], d_eye)
-    gradient[:3, 3] = sums[TRANSLATION:EYE] - pose[:3, :3] @ d_eye
-    return gradient

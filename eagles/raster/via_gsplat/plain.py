@@ -1,4 +1,4 @@
-"""The work round gsplat in plain torch: for gradients by autograd, and wherever Triton cannot run."""
+"""The work round gsplat in plain torch."""
 
 import gsplat
 import torch
@@ -9,12 +9,12 @@ from eagles.maths.metrics import ssim
 from eagles.model.gaussians import POSITION, Gaussians
 from eagles.model.latents import LatentGaussians
 from eagles.raster.contract import ADAM_BETAS, ADAM_EPSILON, RowUpdate, Statistic
-from eagles.raster.cuda.splatting import Activated, Gradients, Viewpoint
+from eagles.raster.via_gsplat.splatting import Activated, Gradients, Parts
 
 MAX_LOG_SCALE = 80  # far too large to draw, yet its exponential, and so its gradient, is finite
 
 
-def activate(attributes: Tensor, viewpoint: Viewpoint) -> Activated:
+def activate(attributes: Tensor, viewpoint: Parts) -> Activated:
     sound = attributes.detach().isfinite().all(dim=1)
     gaussians = Gaussians(attributes.where(sound[:, None], 0))
     rays = gaussians.positions - viewpoint.position
@@ -34,7 +34,7 @@ class Rows:
     """One step's way from the latents to gsplat and back."""
 
     @torch.enable_grad()
-    def __init__(self, model: LatentGaussians, viewpoint: Viewpoint) -> None:
+    def __init__(self, model: LatentGaussians, viewpoint: Parts) -> None:
         self._model, self._viewpoint, decoder = model, viewpoint, model.decoder
         with torch.no_grad():
             self._stored = model.quantized()
@@ -70,7 +70,7 @@ def _adam(latents: Tensor, d_latents: Tensor, influence: Tensor, update: RowUpda
         table.copy_(new if update.every_row else new.where(influence > 0, table))
 
 
-def tally(statistics: Tensor, radii: Tensor, gradients: Gradients, viewpoint: Viewpoint) -> None:
+def tally(statistics: Tensor, radii: Tensor, gradients: Gradients, viewpoint: Parts) -> None:
     def length(d_centres: Tensor) -> Tensor:
         return torch.hypot(d_centres[0, :, 0] * viewpoint.width, d_centres[0, :, 1] * viewpoint.height) / 2
 
@@ -86,10 +86,13 @@ def tally(statistics: Tensor, radii: Tensor, gradients: Gradients, viewpoint: Vi
 
 
 @torch.enable_grad()
-def photometric_loss(image: Tensor, target: Tensor, ssim_weight: float) -> tuple[Tensor, Tensor]:
+def photometric_loss(
+    image: Tensor, target: Tensor, ssim_weight: float, square_weight: float = 0.0
+) -> tuple[Tensor, Tensor]:
     image = image.detach().requires_grad_()
     target = target / 255 if target.dtype == torch.uint8 else target
     loss = (1 - ssim_weight) * (image - target).abs().mean() + ssim_weight * (1 - ssim(image, target))
+    loss = loss + square_weight * (image - target).square().mean()
     return loss.detach(), torch.autograd.grad(loss, image)[0]
 
 

@@ -11,12 +11,17 @@ from torch import Tensor
 INFINITY = tl.constexpr(math.inf)
 
 
-def launch(kernel: Any, programs: int, first: Tensor, *others: Any) -> None:
+def launch(kernel: Any, programs: int, first: Tensor, *others: Any, warps: int = 4) -> None:
     """A kernel sees only addresses, so a tensor with gaps would be misread, or its neighbours overwritten."""
     if not all(each.is_contiguous() for each in (first, *others) if isinstance(each, Tensor)):
         raise ValueError("a Triton kernel was given a tensor that is not contiguous")
     with torch.cuda.device_of(first):
-        kernel[(programs,)](first, *others)
+        kernel[(programs,)](first, *others, num_warps=warps)
+
+
+def shares(count: int, size: int) -> int:
+    """How many parts of this size cover the count."""
+    return -(-count // size)
 
 
 def expect_shape(shape: tuple[int, ...], *tensors: Tensor) -> None:
@@ -37,3 +42,13 @@ def is_finite(values: tl.tensor) -> tl.tensor:
 @triton.jit
 def finite(values: tl.tensor) -> tl.tensor:
     return tl.where(is_finite(values), values, 0.0)
+
+
+@triton.jit
+def clamp(values: tl.tensor, low: tl.tensor, high: tl.tensor) -> tl.tensor:
+    return tl.minimum(tl.maximum(values, low), high)
+
+
+@triton.jit
+def has_any(flags: tl.tensor) -> tl.tensor:
+    return tl.max(flags.to(tl.int32)) > 0

@@ -8,8 +8,7 @@ import gsplat
 import torch
 from torch import Tensor
 
-from eagles.model.camera import Camera
-from eagles.raster.contract import FAR_PLANE, SCREEN_BLUR, Look
+from eagles.raster.contract import FAR_PLANE, POSE, SCREEN_BLUR, Viewpoint
 
 TILE = 16  # pixels
 
@@ -25,24 +24,19 @@ class Activated(NamedTuple):
     colours: Tensor
 
 
-class Viewpoint:
-    """A camera and a look, sent to the device in one copy that nothing waits for."""
+class Parts:
+    """A viewpoint as gsplat takes it."""
 
-    def __init__(self, camera: Camera, look: Look, device: torch.device) -> None:
-        (fx, fy), (cx, cy) = camera.focal, camera.principal_point
-        constants = torch.tensor([fx, 0, cx, 0, fy, cy, 0, 0, 1, *look.background, 0])
-        packed = torch.cat(
-            [camera.camera_from_world.flatten().cpu(), camera.position.cpu(), constants]
-        ).float()
-        if device.type == "cuda":
-            packed = packed.pin_memory()
-        packed = packed.to(device, non_blocking=True)
-        self.camera_from_world = packed[:16].view(1, 4, 4)
-        self.position = packed[16:19]
-        self.intrinsics = packed.detach()[19:28].view(1, 3, 3)
-        self.background = packed.detach()[28:].view(1, 4)
-        self.width, self.height = camera.width, camera.height
-        self.degree, self.near_plane = look.degree, look.near_plane
+    def __init__(self, viewpoint: Viewpoint, device: torch.device) -> None:
+        (_, self.width, self.height), numbers = viewpoint, viewpoint.numbers
+        fx, fy, cx, cy, _, _, *background, self.near_plane, harmonics = numbers[POSE.stop :].tolist()
+        self.degree = math.isqrt(int(harmonics)) - 1
+        constants = torch.tensor([0, 0, 0, 1, fx, 0, cx, 0, fy, cy, 0, 0, 1, *background, 0])
+        last_row, intrinsics, background = constants.to(device, non_blocking=True).split([4, 9, 4])
+        rotation, translation, self.position = numbers[POSE].to(device, non_blocking=True).split([9, 3, 3])
+        rows = torch.cat([rotation.view(3, 3), translation[:, None]], dim=1)
+        self.camera_from_world = torch.cat([rows, last_row[None]])[None]
+        self.intrinsics, self.background = intrinsics.view(1, 3, 3), background[None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +58,7 @@ class Gradients:
 
 def splat(
     activated: Activated,
-    viewpoint: Viewpoint,
+    viewpoint: Parts,
     antialiased: bool,
     with_depth: bool = False,
     absgrad: bool = False,

@@ -1,0 +1,113 @@
+"""Fitting each training photo's exposure, white balance and pose, in a few surveys during the run.
+
+A survey draws each view small, and solves for the gains and the motion that best bring it onto its photo.
+Nothing is applied unless photos clearly disagree: on a sound capture, that freedom only lets the scene drift
+away from the held-out photos, which are never corrected.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy.spatial import KDTree
+from torch import Tensor
+
+from eagles.model.camera import Camera
+from eagles.model.gaussians import Gaussians
+from eagles.raster import rasterize
+from eagles.training.recipe import Recipe
+from eagles.training.state import LOG_GAINS, SHIFT, TURN, State
+from eagles.training.targets import Targets, as_floats
+
+# A scene soon learns to fake each photo's faults, so surveys begin early, and grow further apart.
+SURVEYS = {round(90 * 1.25**index) for index in range(50)}  # steps
+LAST_SURVEY = 0.75  # of the run
+SAMPLED_VIEWS = 16  # that decide whether all are worth surveying
+LONGEST_SIDE = 320  # pixels
+LEAST_GAIN, LEAST_TURN = 0.06, 0.001  # the typical log gain, and radians, at which photos clearly disagree
+# While the scene is poor, the brightness that neighbouring photos have in common is left to it to learn.
+NEIGHBOURS, SETTLED = 24, 200  # photos, and steps
+SHIFT_DOUBT = 0.3  # a shift looks much like a turn, so it is damped by this share of its own evidence
+SHIFT_KEPT = 0.8  # and it fades unless each survey finds it again
+NOISE = 0.03  # errors beyond it count as their size, not their square
+
+
+@dataclass(frozen=True)
+class Corrections:
+    recipe: Recipe
+    targets: Targets
+
+    def after_step(self, state: State) -> None:
+        settings, views = self.recipe.corrections, len(state.corrections)
+        if state.step not in SURVEYS or state.step > LAST_SURVEY * self.recipe.steps:
+            return
+        if not (settings.exposure or settings.poses):
+            return
+        applied, gaussians = state.corrections, state.gaussians()
+        sampled = range(0, views, views // SAMPLED_VIEWS + 1)
+        sample = applied[sampled] + self._survey(state, gaussians, sampled)
+        exposure = settings.exposure and _spread(sample[:, LOG_GAINS]) > LEAST_GAIN
+        poses = settings.poses and _spread(sample[:, TURN]) > LEAST_TURN
+        measured = applied + self._survey(state, gaussians, range(views)) if exposure or poses else applied
+        wanted = applied.new_tensor([exposure] * 3 + [poses] * 6)
+        measured = (measured - measured.mean(0)) * wanted
+        measured[:, LOG_GAINS] -= measured[self._neighbours(state), LOG_GAINS].mean(1) * min(
+            1, SETTLED / state.step
+        )
+        measured[:, SHIFT] *= SHIFT_KEPT
+        state.corrections = measured
+
+    def _neighbours(self, state: State) -> Tensor:  # [V, NEIGHBOURS]
+        """The photos taken from nearest by, and most nearly the same way."""
+        cameras = [view.camera for view in self.targets.views]
+        places = np.array(
+            [[*c.position / state.measures.extent, *c.camera_from_world[2, :3]] for c in cameras]
+        )
+        nearest = KDTree(places).query(places, range(1, min(NEIGHBOURS, len(places)) + 1))[1]
+        return torch.from_numpy(nearest).to(state.corrections.device)
+
+    @torch.no_grad()
+    def _survey(self, state: State, gaussians: Gaussians, views: range) -> Tensor:  # [len(views), 9]
+        """What should be added to each view's corrections."""
+        systems = []
+        for view in views:
+            camera = self.targets.camera(state, view)
+            scale = min(LONGEST_SIDE / max(camera.width, camera.height), 1)
+            target = self.targets.of(state, view, scale)
+            camera = camera.resized(target.viewpoint.width, target.viewpoint.height)
+            look = self.targets.look(state, target.alpha is not None)
+            frame = rasterize(gaussians, camera, look, with_depth=True)
+            assert frame.depth is not None
+            image = target.exposed(frame.image).clamp(0, 1)
+            photo, _ = target.beside(image, antialiased=True)
+            systems.append(_normal_equations(image, as_floats(photo), frame.depth, camera))
+        return _solved(torch.stack(systems).cpu().double()).to(state.corrections)
+
+
+def _normal_equations(image: Tensor, photo: Tensor, depth: Tensor, camera: Camera) -> Tensor:  # [9, 10]
+    """Of the weighted least squares for log gains, turn and shift, with the right-hand side last."""
+    (fx, fy), (cx, cy), both = camera.focal, camera.principal_point, (image + photo) / 2
+    x = (torch.arange(1.5, camera.width - 1, device=image.device)[None, :, None] - cx) / fx
+    y = (torch.arange(1.5, camera.height - 1, device=image.device)[:, None, None] - cy) / fy
+    # How a pixel changes as what it shows moves along the camera's axes, at a depth of one.
+    by_x = (both[1:-1, :-2] - both[1:-1, 2:]) * (fx / 2)
+    by_y = (both[:-2, 1:-1] - both[2:, 1:-1]) * (fy / 2)
+    by_z, nearness = -(by_x * x + by_y * y), (1 / depth[1:-1, 1:-1, None]).nan_to_num(0, 0, 0)
+    error = (photo - image)[1:-1, 1:-1]
+    gains = [both[1:-1, 1:-1] * channel for channel in torch.eye(3, device=image.device)]
+    turns = [y * by_z - by_y, by_x - x * by_z, x * by_y - y * by_x]
+    terms = torch.stack([*gains, *turns, by_x * nearness, by_y * nearness, by_z * nearness, error])
+    terms = (terms * (error.abs() + NOISE).rsqrt()).flatten(1)
+    return terms[:-1] @ terms.T
+
+
+def _solved(systems: Tensor) -> Tensor:  # [V, 9, 10] -> [V, 9]
+    left, right = systems.nan_to_num(0, 0, 0).split([9, 1], dim=2)
+    evidence = left.diagonal(dim1=1, dim2=2)
+    damping = 0.01 * evidence.mean(0) + 1e-30 + torch.zeros_like(evidence)  # for a photo that shows little
+    damping[:, SHIFT] += SHIFT_DOUBT * evidence[:, SHIFT].amax(1, keepdim=True)
+    return torch.linalg.solve(left + damping.diag_embed(), right)[..., 0]
+
+
+def _spread(values: Tensor) -> float:
+    return float(np.median((values - values.median(0).values).norm(dim=1).cpu()))
