@@ -27,6 +27,7 @@ LONGEST_SIDE = 320  # pixels
 LEAST_GAIN, LEAST_TURN = 0.06, 0.001  # the typical log gain, and radians, at which photos clearly disagree
 # While the scene is poor, the brightness that neighbouring photos have in common is left to it to learn.
 NEIGHBOURS, SETTLED = 24, 200  # photos, and steps
+LEAST_PIXELS = 0.4  # that such a turn must also move the picture by
 SHIFT_DOUBT = 0.3  # a shift looks much like a turn, so it is damped by this share of its own evidence
 SHIFT_KEPT = 0.8  # and it fades unless each survey finds it again
 NOISE = 0.03  # errors beyond it count as their size, not their square
@@ -46,8 +47,9 @@ class Corrections:
         applied, gaussians = state.corrections, state.gaussians()
         sampled = range(0, views, views // SAMPLED_VIEWS + 1)
         sample = applied[sampled] + self._survey(state, gaussians, sampled)
+        least_turn = max(LEAST_TURN, LEAST_PIXELS / self.targets.views[0].camera.focal[0])
         exposure = settings.exposure and _spread(sample[:, LOG_GAINS]) > LEAST_GAIN
-        poses = settings.poses and _spread(sample[:, TURN]) > LEAST_TURN
+        poses = settings.poses and _spread(sample[:, TURN]) > least_turn
         measured = applied + self._survey(state, gaussians, range(views)) if exposure or poses else applied
         wanted = applied.new_tensor([exposure] * 3 + [poses] * 6)
         measured = (measured - measured.mean(0)) * wanted

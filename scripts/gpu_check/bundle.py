@@ -58,7 +58,7 @@ def _pack(folder: Path, path: Path) -> Path:
     def plain(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
         if {"__pycache__", "node_modules"} & set(entry.name.split("/")):
             return None
-        return entry.replace(uid=0, gid=0, uname="", gname="")
+        return entry.replace(uid=0, gid=0, uname="", gname="", deep=False)
 
     with tarfile.open(path, "w") as archive:
         archive.add(folder, folder.name, filter=plain)

@@ -85,14 +85,14 @@ def projection_ewa_3dgs_fused_bwd(
 
 
 def shade(degree, directions, coefficients):
-    units = directions * directions.square().sum(dim=1, keepdim=True).rsqrt()
+    units = directions * directions.square().sum(dim=-1, keepdim=True).rsqrt()
     return reference._spherical_harmonics(degree, units, coefficients)
 
 
 def spherical_harmonics_fwd(degree, directions, coefficients, masks):
     expect_inputs(directions, coefficients)
-    assert masks is None
-    return shade(degree, directions, coefficients)
+    colours = shade(degree, directions, coefficients)
+    return colours if masks is None else colours.where(masks[..., None], torch.nan)
 
 
 def spherical_harmonics_bwd(count, degree, directions, coefficients, masks, d_colours, directions_wanted):
@@ -143,6 +143,7 @@ def rasterize_to_pixels_3dgs_fwd(
     centres, conics, colours, opacities, backgrounds, masks, width, height, tile, *lists
 ):
     expect_inputs(centres, conics, colours, opacities, backgrounds, *lists)
+    backgrounds = torch.zeros(1, colours.shape[2]) if backgrounds is None else backgrounds
     image = torch.full((1, height, width, colours.shape[2]), torch.nan)
     alpha = torch.full((1, height, width, 1), torch.nan)
     for pixels, own, _, _, alphas, before, left in blend_tiles(
@@ -158,6 +159,7 @@ def rasterize_to_pixels_3dgs_bwd(
     last_ids, d_image, d_alpha, absgrad,
 ):  # fmt: skip
     expect_inputs(d_image, d_alpha)
+    backgrounds = torch.zeros(1, colours.shape[2]) if backgrounds is None else backgrounds
     inputs = centres, centres, conics, colours, opacities
     totals = [torch.zeros_like(each, dtype=torch.float64) for each in inputs]
     for pixels, own, (dx, dy, a, b, c), falloffs, alphas, before, left in blend_tiles(

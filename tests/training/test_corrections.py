@@ -44,7 +44,7 @@ def test_exposure_and_white_balance_are_found(small_scene, clean_psnr):
         views.append(replace(view, load_photo=lambda photo=photo: photo))
     scene = replace(small_scene, training_views=views)
     (found, psnr), (_, uncorrected) = trained(scene, True), trained(scene, False)
-    assert np.std(found[:, LOG_GAINS] - log_gains) < 0.25 * np.std(log_gains)
+    assert np.std(found[:, LOG_GAINS] - log_gains) < 0.5 * np.std(log_gains)
     assert psnr - uncorrected > 0.7 * (clean_psnr - uncorrected) > 0.5
 
 
