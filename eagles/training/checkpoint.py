@@ -24,6 +24,7 @@ class _Scalars(msgspec.Struct, forbid_unknown_fields=True):
     measures: Measures
     seed: int
     contracted: bool
+    antialiased: bool
     step: int
     adam_start: int
     seconds: float

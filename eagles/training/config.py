@@ -31,6 +31,8 @@ class Options:
     """The most that scene.eagles may take, in 10^6 bytes."""
     max_gaussians: int | None = None
     """The most Gaussians at any time."""
+    antialiased: bool = False
+    """Keeps its look when drawn smaller than the photos. Most other viewers draw such a file wrongly."""
     holdout: int | None = None
     """Every Kth photo by name is kept out of training, for scoring. 8 unless given; 0 for none."""
     max_width: int | None = None
@@ -129,6 +131,7 @@ def _requested(options: Options, base: Config | None) -> Config:
     table["recipe"] |= _present(
         steps=options.steps, max_mb=options.max_mb, max_gaussians=options.max_gaussians
     )
+    table["recipe"] |= _present(antialiased=options.antialiased or None)
     return checked(table, Config, "the options")
 
 

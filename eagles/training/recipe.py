@@ -151,6 +151,7 @@ class Recipe(Settings, frozen=True):
     corrections: Correcting = Correcting()
     ssim_weight: Share = 0.2
     square_weight: Amount = 0.0  # of the mean squared error, added to the loss
+    antialiased: bool = False  # whether opacity is compensated for the screen-space blur
     near_plane: Positive = 0.01  # while training, in scene units
     backdrop: Annotated[float, Meta(ge=0, le=0.5)] = 0.0  # of the most Gaussians: points added far away
     initial_opacity: Annotated[float, Meta(gt=0, lt=1)] = 0.1

@@ -35,6 +35,7 @@ def initial_state(scene: Scene, recipe: Recipe, seed: int, device: torch.device)
         points = torch.cat([points, torch.from_numpy(far).float()])
     gaussians = _at_points(points[:, :3], points[:, 3:], recipe.initial_opacity, measures.extent)
     state = coding_for(recipe).start(gaussians.to(device), measures, seed)
+    state.antialiased = recipe.antialiased
     state.edit_rows(torch.ones(len(state), dtype=torch.bool, device=device))
     return state
 

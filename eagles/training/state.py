@@ -54,7 +54,7 @@ class State:
     finished_file: bytes | None = None  # if a size limit has already encoded it
     ranks: int = 1  # processes that share the steps, each with moments of its own
     initial_count: int = 0
-    antialiased: bool = False  # only Gaussians from another trainer can be
+    antialiased: bool = False
     _fixed_decoder: Decoder | None = None  # kept, since a back end examines each new one
 
     @classmethod

@@ -59,6 +59,13 @@ def test_a_run_leaves_its_scene_scores_and_logs(train, small_scene, tmp_path, ca
     assert board.Images("first view/photo and render")[-1].width == 2 * 96
 
 
+def test_antialiased_mode_reaches_the_file_through_a_checkpoint(train, monkeypatch):
+    at_step(monkeypatch, 5, partial(signal.raise_signal, signal.SIGINT))
+    failure(train, "--out", "run", "--antialiased")
+    main(["--resume", "--out", "run"])
+    assert eagles.load("run").gaussians.antialiased
+
+
 def test_its_config_repeats_it(train, tmp_path):
     train("--out", "first", "--seed", "3", "--holdout", "5")
     main(["--config", "first/config.toml", "--out", "second", "--device", "cpu"])
