@@ -22,12 +22,13 @@ from eagles.training.targets import Targets, as_floats
 # A scene soon learns to fake each photo's faults, so surveys begin early, and grow further apart.
 SURVEYS = {round(90 * 1.25**index) for index in range(50)}  # steps
 LAST_SURVEY = 0.75  # of the run
+FOUND_BY = 1000  # steps; photos that agree until then are left alone
 SAMPLED_VIEWS = 16  # that decide whether all are worth surveying
 LONGEST_SIDE = 320  # pixels
 LEAST_GAIN, LEAST_TURN = 0.06, 0.001  # the typical log gain, and radians, at which photos clearly disagree
+LEAST_PIXELS = 0.4  # that such a turn must also move the picture by
 # While the scene is poor, the brightness that neighbouring photos have in common is left to it to learn.
 NEIGHBOURS, SETTLED = 24, 200  # photos, and steps
-LEAST_PIXELS = 0.4  # that such a turn must also move the picture by
 SHIFT_DOUBT = 0.3  # a shift looks much like a turn, so it is damped by this share of its own evidence
 SHIFT_KEPT = 0.8  # and it fades unless each survey finds it again
 NOISE = 0.03  # errors beyond it count as their size, not their square
@@ -42,7 +43,9 @@ class Corrections:
         settings, views = self.recipe.corrections, len(state.corrections)
         if state.step not in SURVEYS or state.step > LAST_SURVEY * self.recipe.steps:
             return
-        if not (settings.exposure or settings.poses):
+        if not (settings.exposure or settings.poses) or (
+            state.step > FOUND_BY and not state.corrections.any()
+        ):
             return
         applied, gaussians = state.corrections, state.gaussians()
         sampled = range(0, views, views // SAMPLED_VIEWS + 1)
@@ -50,12 +53,14 @@ class Corrections:
         least_turn = max(LEAST_TURN, LEAST_PIXELS / self.targets.views[0].camera.focal[0])
         exposure = settings.exposure and _spread(sample[:, LOG_GAINS]) > LEAST_GAIN
         poses = settings.poses and _spread(sample[:, TURN]) > least_turn
-        measured = applied + self._survey(state, gaussians, range(views)) if exposure or poses else applied
+        if not (exposure or poses):
+            state.corrections = torch.zeros_like(applied)
+            return
+        measured = applied + self._survey(state, gaussians, range(views))
         wanted = applied.new_tensor([exposure] * 3 + [poses] * 6)
         measured = (measured - measured.mean(0)) * wanted
-        measured[:, LOG_GAINS] -= measured[self._neighbours(state), LOG_GAINS].mean(1) * min(
-            1, SETTLED / state.step
-        )
+        common = measured[self._neighbours(state), LOG_GAINS].mean(1)
+        measured[:, LOG_GAINS] -= common * min(1, SETTLED / state.step)
         measured[:, SHIFT] *= SHIFT_KEPT
         state.corrections = measured
 
