@@ -206,7 +206,7 @@ class FullCoding(FloatCoding):
         return super().decoder_rate(state) * self._cooling(state)
 
     def _cooling(self, state: State) -> float:
-        return self.settings.rate_decay ** self.rounded_share(state)
+        return self.settings.rate_decay ** max(0.0, self.rounded_share(state))
 
     def settling(self, state: State) -> float:
         return self.settings.settling * max(0.0, self.rounded_share(state)) ** 2
