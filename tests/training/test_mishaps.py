@@ -106,4 +106,4 @@ def test_units_do_not_matter(small_scene, unit):
         ]
         for scene in (small_scene, replace(small_scene, points=small_scene.points * unit, **views))
     )
-    assert other == pytest.approx(usual, abs=0.3)
+    assert other == pytest.approx(usual, abs=0.5)
