@@ -51,6 +51,7 @@ def starting_state(original: Gaussians, scene: Scene, recipe: Recipe) -> State:
     distances = (eyes - eyes.median(0).values).norm(dim=1)
     near = [view for view, kept in zip(scene.training_views, distances <= 2 * distances.median()) if kept]
     measures = Measures.of(replace(scene, training_views=near, points=original.positions.cpu()))
+    measures = replace(measures, views=len(scene.training_views))
     state = coding_for(recipe).start(original, measures, seed=0)
     state.antialiased, state.step, state.adam_start = original.antialiased, BANDS_DRAWN_BY, BANDS_DRAWN_BY
     state.edit_rows(torch.ones_like(state.statistics[:, 0], dtype=torch.bool))

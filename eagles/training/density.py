@@ -18,6 +18,7 @@ from eagles.training.state import Children, Draw, State
 GRADIENT_STATISTICS = slice(Statistic.VIEWS, Statistic.ABSOLUTE_GRADIENT + 1)
 REFERENCE_PIXELS = 1e8
 FEWEST_VIEWS_A_PASS = 100
+MOST_FADING = 0.02  # in one round, however long the run
 MOST_SUITED = 8  # times the budget that suits a scene: a size limit buys no more than that
 
 # A long-axis split, after Improved-GS: the children's offset in standard deviations, and their
@@ -112,7 +113,7 @@ class BudgetControl:
         growing = done <= settings.pruned_after and state.step != rounds[-1]
         gaussians, statistics = state.shapes(), state.statistics
         passes = rounds.step / max(state.measures.views, FEWEST_VIEWS_A_PASS)
-        opacities = gaussians.opacity_logits.sigmoid() - settings.fading * passes
+        opacities = gaussians.opacity_logits.sigmoid() - min(settings.fading * passes, MOST_FADING)
         if settings.fading:
             state.assign(state.latents, OPACITY_LOGIT, opacities[:, None].logit(eps=1e-4))
         # Beside a camera a Gaussian looms large, and can patch that one photo at the cost of other views.

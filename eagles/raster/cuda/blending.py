@@ -120,7 +120,7 @@ def blend(
 
 @triton.jit(do_not_specialize=[*SIZES, "most_pairs"])
 def blend_back(
-    sums: tl.tensor,  # [Gaussians, RECORD] added to
+    sums: tl.tensor,  # [Gaussians + 1, RECORD] added to; a gradient that is not finite reaches even the blank
     image: tl.tensor,
     d_image: tl.tensor,
     alpha: tl.tensor,

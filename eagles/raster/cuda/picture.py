@@ -84,7 +84,7 @@ class CudaPicture:
             shares(width, BLOCK) * shares(height, BLOCK),
         )
         counters = table.new_zeros(layout.TILE_BOUNDS.value + 2 * tiles[0] * tiles[1] + 2, dtype=torch.int64)
-        self._splats, self._sums = new(count + 1, RECORD), new(count, RECORD) if room else None
+        self._splats, self._sums = new(count + 1, RECORD), new(count + 1, RECORD) if room else None
         self._depths, touched = new(count), new(count, dtype=torch.int32)
         launch(
             splats.make_splats, max(1, shares(count, GAUSSIANS_AT_ONCE)), self._splats, self._sums,

@@ -32,7 +32,7 @@ BLANK = tl.constexpr(-1000.0)  # a LOG2_OPACITY
 @triton.jit(do_not_specialize=["count"])
 def make_splats(
     splats: tl.tensor,  # [count + 1, RECORD] out, for the Gaussians in view
-    sums: tl.tensor,  # [count, RECORD] zeroed for the same; or None
+    sums: tl.tensor,  # [count + 1, RECORD] zeroed for the same; or None
     depths: tl.tensor,  # [count] out: infinite for the others
     tiles: tl.tensor,  # [count] out: how many each one's box touches
     counters: tl.tensor,
