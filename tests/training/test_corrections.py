@@ -49,7 +49,7 @@ def test_exposure_and_white_balance_are_found(small_scene, clean_psnr):
 
 
 def test_turned_cameras_are_turned_back(small_scene, clean_psnr):
-    turns, views = faults(small_scene, 0.015), []
+    turns, views = faults(small_scene, 0.03), []
     for view, turn in zip(small_scene.training_views, turns):
         motion = torch.block_diag(torch.tensor(Rotation.from_rotvec(turn).as_matrix()).float(), torch.ones(1))
         views.append(
