@@ -11,7 +11,7 @@ from eagles.training.state import State
 
 log = logging.getLogger(__name__)
 
-PEAK_BYTES = 2000  # for each Gaussian, while rows are edited, rounded or saved
+PEAK_BYTES = 2200  # for each Gaussian, while rows are edited, rounded or saved
 HELD_BYTES = 900  # of that, what stays between such moments
 RESERVE = 300_000_000  # bytes, for pictures and scoring
 CONTROL_GROUP = Path("/sys/fs/cgroup")
