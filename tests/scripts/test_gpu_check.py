@@ -27,7 +27,6 @@ def data(tmp_path_factory):
     return folder
 
 
-@pytest.mark.skipif(not RECORDED.exists(), reason="the GPU check has not recorded it")
 def test_the_cpu_computes_what_gsplats_kernels_did_on_a_gpu():
     recorded = safetensors.torch.load_file(RECORDED)
     found = outputs(CpuBackend(), recorded["attributes"], FIXTURE_CAMERA, recorded["d_image"])
