@@ -13,6 +13,9 @@ from eagles.errors import EaglesError
 from eagles.files import write_whole
 
 RUNS = Path("runs")
+HOLDOUT, MAX_WIDTH = 8, 1600  # unless a run is given others
+# Empty files that say what a workspace holds, even if its run stopped before it had a config.
+DEMO_MARK, FRAMES_MARK = ".demo", ".frames"
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,10 @@ class RunFolder:
         """For what is derived from the input, such as the demo's photos."""
         return self.path / "capture"
 
+    @property
+    def resume_command(self) -> str:
+        return command_line("train --resume --out", self.path)
+
     def read_config(self) -> dict[str, Any]:
         return read_toml(self.config_file)
 
@@ -52,11 +59,17 @@ class RunFolder:
             return json.loads(self.metrics_file.read_bytes())
         except ValueError as error:
             raise EaglesError(
-                f"{self.metrics_file} is damaged ({error}); train again with --resume"
+                f"{self.metrics_file} is damaged ({error}); write it again with: {self.resume_command}"
             ) from error
 
     def write_metrics(self, metrics: dict[str, Any]) -> None:
         write_whole(self.metrics_file, (json.dumps(metrics, indent=2) + "\n").encode())
+
+
+def scene_name(data: Path) -> str:
+    if data.suffix.lower() == ".json":
+        return data.parent.name
+    return data.stem if data.is_file() else data.name
 
 
 def read_toml(path: Path) -> dict[str, Any]:

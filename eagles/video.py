@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable
+from contextlib import suppress
 from fractions import Fraction
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from eagles.errors import EaglesError
 from eagles.files import replacing
 
 MIN_FPS, MAX_FPS = 0.01, 1000
+COMMENT = "Made by eagles"  # in each video, to tell ours from a recording of the same name
 # Without the last two, the converter's shortcuts darken every colour by a level or two.
 CONVERSION = Interpolation.AREA | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INP
 
@@ -24,6 +26,7 @@ def write_video(path: Path, frames: Iterable[np.ndarray], fps: float) -> None:
     """
     if not MIN_FPS <= fps <= MAX_FPS:
         raise EaglesError(f"a video cannot run at {fps} frames a second; choose {MIN_FPS} to {MAX_FPS}")
+    _check_replaceable(path)
     frames = iter(frames)
     first = next(frames, None)
     if first is None:
@@ -36,6 +39,7 @@ def write_video(path: Path, frames: Iterable[np.ndarray], fps: float) -> None:
         replacing(path) as scratch,
         av.open(str(scratch.absolute()), "w", "mp4", options={"movflags": "+faststart"}) as container,
     ):
+        container.metadata["comment"] = COMMENT
         rate = Fraction(fps).limit_denominator(1001)
         stream = container.add_stream("libx264", rate, options={"crf": "18", "preset": "veryfast"})
         stream.width, stream.height = width + width % 2, height + height % 2
@@ -60,3 +64,9 @@ def write_video(path: Path, frames: Iterable[np.ndarray], fps: float) -> None:
             except av.FFmpegError as error:
                 raise EaglesError(f"cannot write a {width}x{height} video to {path}: {error}") from error
         container.mux(stream.encode())
+
+
+def _check_replaceable(path: Path) -> None:
+    with suppress(av.FFmpegError), av.open(str(path.absolute()), metadata_errors="ignore") as existing:
+        if existing.metadata.get("comment") != COMMENT:
+            raise EaglesError(f"{path} is a video that eagles did not make; choose another name")

@@ -46,7 +46,7 @@ def import_pycolmap() -> Any:
     except ImportError as error:
         raise EaglesError(
             "this input needs pycolmap, which is not installed; install it, or convert the scene to "
-            "transforms.json with eagles.capture.save_scene on a machine that has it"
+            "transforms.json with eagles.save_scene on a machine that has it"
         ) from error
     if on_terminate is not None and threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, on_terminate)  # the import put a crash report in its place

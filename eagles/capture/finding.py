@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
-from eagles.run_folder import RunFolder
+from eagles.run_folder import FRAMES_MARK, RunFolder
 
 logger = logging.getLogger(__name__)
 
@@ -38,6 +38,7 @@ def list_photos(folder: Path) -> list[str]:
             for name in sorted(folders)
             if not (name.startswith(".") or name in CLUTTER or re.fullmatch(MASK_FOLDER, name, re.I))
             and not RunFolder(Path(parent, name)).config_file.exists()
+            and not Path(parent, name, FRAMES_MARK).exists()
             and Path(parent, name).resolve() not in visited
         ]
         under = Path(parent).relative_to(folder)

@@ -16,6 +16,7 @@ from eagles.capture.unposed import survey_photos, survey_video
 from eagles.capture.views import make_views
 from eagles.errors import EaglesError
 from eagles.model.scene import Scene, View
+from eagles.run_folder import HOLDOUT, MAX_WIDTH
 
 logger = logging.getLogger(__name__)
 
@@ -24,7 +25,7 @@ FAR_FROM_ORIGIN = 100  # scene radii; there, float32's steps reach a hundredth o
 
 
 def load_scene(
-    path: Path | str, holdout: int = 8, max_width: int = 1600, workspace: Path | None = None
+    path: Path | str, holdout: int = HOLDOUT, max_width: int = MAX_WIDTH, workspace: Path | None = None
 ) -> Scene:
     """Reads a COLMAP folder, a `transforms.json` or its folder, a folder of photos, or a video.
 

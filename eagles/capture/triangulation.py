@@ -1,4 +1,4 @@
-"""Starting points for a scene that came without any, and for its sky. Only training photos are looked at."""
+"""Starting points for a scene that came without any. Only training photos are looked at."""
 
 import hashlib
 import logging
@@ -8,14 +8,13 @@ from pathlib import Path
 import cv2
 import numpy as np
 import torch
-from scipy.spatial import KDTree
 
 from eagles.capture.features import detect, match
 from eagles.capture.lens import shrunk
 from eagles.capture.points import read_points, write_points
+from eagles.capture.scattering import FEWEST_GUIDES, positions_and_headings, rays_through, scatter
 from eagles.capture.workers import each
-from eagles.model.camera import Camera
-from eagles.model.scene import Photo, View
+from eagles.model.scene import View
 
 logger = logging.getLogger(__name__)
 
@@ -25,10 +24,6 @@ MOST_FEATURES = 3000  # a view
 PARTNER_RANKS = (1, 3, 6)  # near views match best, and further ones fix depth best
 MOST_ERROR = 1.0  # pixels
 LEAST_PARALLAX = np.radians(1.5)
-SCATTERED_POINTS = 30_000
-FEWEST_GUIDES = 20  # triangulated points, for their depths to be worth following
-NEAREST_GUIDES = 5
-BACKDROP_VIEWS, BACKDROP_DISTANCE = 56, 1.5  # the distance is in radii of the points
 
 
 @dataclass(frozen=True)
@@ -54,7 +49,7 @@ def starting_points(views: list[View], known: np.ndarray, workspace: Path | None
     if len(known) < FEWEST_GUIDES:
         known = _triangulate(views)
         logger.info("The scene has no points; %d were triangulated from its photos", len(known))
-    points = np.vstack([known, _scatter(views, known[:, :3])])
+    points = np.vstack([known, scatter(views, known[:, :3])])
     if kept:
         write_points(kept, points)
     return points
@@ -62,7 +57,7 @@ def starting_points(views: list[View], known: np.ndarray, workspace: Path | None
 
 def _triangulate(views: list[View]) -> np.ndarray:
     features = list(each(_features, views, "Finding points"))
-    positions, headings = _positions_and_headings(views)
+    positions, headings = positions_and_headings(views)
     distances = np.linalg.norm(positions[:, None] - positions, axis=-1)
     remoteness = distances / max(distances.mean(), 1e-30) + np.linalg.norm(
         headings[:, None] - headings, axis=-1
@@ -88,13 +83,8 @@ def _features(view: View) -> _Features:
     mask = None if photo.mask is None else cv2.resize(photo.mask.byte().numpy(), size)
     found = detect(cv2.resize(pixels.numpy(), size, interpolation=cv2.INTER_AREA), mask, MOST_FEATURES)
     camera = camera.resized(*size)
-    position, rays = camera.position.double().numpy(), _rays(camera, found.places)
+    position, rays = camera.position.double().numpy(), rays_through(camera, found.places)
     return _Features(position, camera.focal[0], rays, found.colours / 255, found.descriptors)
-
-
-def _rays(camera: Camera, pixels: np.ndarray) -> np.ndarray:  # [N, 2] to [N, 3] unit, world frame
-    rays = np.column_stack([(pixels - camera.principal_point) / camera.focal, np.ones(len(pixels))])
-    return rays / np.linalg.norm(rays, axis=1, keepdims=True) @ camera.camera_from_world[:3, :3].numpy()
 
 
 def _intersect(
@@ -111,63 +101,3 @@ def _intersect(
     return (on_a + on_b) / 2, (np.linalg.norm(on_a - on_b, axis=1) < allowed_gap) & (
         cosine < np.cos(LEAST_PARALLAX)
     )
-
-
-def _scatter(views: list[View], guides: np.ndarray) -> np.ndarray:
-    """Points on the rays of random pixels, as deep as the guides beside them, or else as the subject."""
-    rng = np.random.default_rng(0)
-    positions, headings = _positions_and_headings(views)
-    subject = _nearest_to_axes(positions, headings)
-    spread = float(np.linalg.norm(positions - positions.mean(0), axis=1).max()) or 1.0
-    points = []
-    for view, position, heading in zip(views, positions, headings):
-        photo = view.load_photo()
-        rows, columns = _solid_pixels(photo, SCATTERED_POINTS // len(views), rng)
-        rays = _rays(view.camera, np.column_stack([columns, rows]) + 0.5)
-        if len(guides) >= FEWEST_GUIDES:
-            distances = np.linalg.norm(guides - position, axis=1, keepdims=True)
-            beside = KDTree((guides - position) / distances).query(rays, NEAREST_GUIDES)[1]
-            depths = np.median(distances[beside], 1)
-        else:
-            depth = (subject - position) @ heading
-            depths = (depth if depth > 0.1 * spread else 3 * spread) * 2 ** rng.uniform(
-                -0.7, 0.7, (len(rays), 1)
-            )
-        points.append(np.column_stack([position + depths * rays, photo.pixels.numpy()[rows, columns] / 255]))
-    return np.vstack(points)
-
-
-def backdrop_points(views: list[View], points: np.ndarray, count: int) -> np.ndarray:
-    """[count or fewer, 6] on the rays of random pixels, beyond the `points`: features miss the sky."""
-    rng, chosen = np.random.default_rng(0), views[:: len(views) // BACKDROP_VIEWS + 1]
-    distance = BACKDROP_DISTANCE * np.quantile(np.linalg.norm(points - np.median(points, 0), axis=1), 0.99)
-    parts = []
-    for view in chosen:
-        photo = view.load_photo()
-        rows, columns = _solid_pixels(photo, count // len(chosen), rng)
-        places = view.camera.position.numpy() + distance * _rays(
-            view.camera, np.column_stack([columns, rows]) + 0.5
-        )
-        parts.append(np.column_stack([places, photo.pixels.numpy()[rows, columns] / 255]))
-    return np.vstack(parts)
-
-
-def _solid_pixels(photo: Photo, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """The rows and columns of random pixels that are neither empty nor masked, if there are any."""
-    is_solid = np.ones(photo.pixels.shape[:2], bool)
-    for layer in (photo.alpha, photo.mask):
-        if layer is not None and (is_solid & (layer.numpy() > 0)).any():
-            is_solid &= layer.numpy() > 0
-    return np.divmod(rng.choice(np.flatnonzero(is_solid), count), is_solid.shape[1])
-
-
-def _positions_and_headings(views: list[View]) -> tuple[np.ndarray, np.ndarray]:  # each [N, 3]
-    positions = np.array([view.camera.position.numpy() for view in views], float)
-    return positions, np.array([view.camera.camera_from_world[2, :3].numpy() for view in views], float)
-
-
-def _nearest_to_axes(positions: np.ndarray, headings: np.ndarray) -> np.ndarray:  # [3]
-    across = np.eye(3) - headings[:, :, None] * headings[:, None]  # [N, 3, 3] drops the part along each axis
-    centre = positions.mean(0)
-    pull = np.einsum("nij,nj->i", across, positions - centre)
-    return centre + np.linalg.lstsq(across.sum(0), pull, rcond=1e-3)[0]

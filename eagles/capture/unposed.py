@@ -16,6 +16,7 @@ from eagles.capture.placing import place_photos
 from eagles.capture.survey import Survey, check_photo_count, held_out_names, name_some
 from eagles.errors import EaglesError
 from eagles.files import write_whole
+from eagles.run_folder import FRAMES_MARK
 
 logger = logging.getLogger(__name__)
 
@@ -57,6 +58,7 @@ def survey_video(video: Path, holdout: int, workspace: Path | None) -> Survey:
         from eagles.capture.frames import extract_frames  # PyAV is slow to import
 
         import_pycolmap()  # if it is missing, say so before the long decoding
+        write_whole(workspace / FRAMES_MARK, b"")
         return extract_frames(video, folder)
 
     return _survey({video.name: video.stat().st_size}, folder, frames, {}, holdout, workspace)

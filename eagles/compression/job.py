@@ -12,23 +12,23 @@ from eagles.compression.renders import RenderedScene
 from eagles.compression.tuning import pruning_step, recipe_for, starting_state, suited_to, tune
 from eagles.errors import EaglesError
 from eagles.evaluation.photos import load_capture
+from eagles.evaluation.record import MISMATCH, run_of
 from eagles.evaluation.scores import score_views
 from eagles.files import write_whole
 from eagles.formats import splat_file
 from eagles.model.gaussians import Gaussians, Splats
 from eagles.model.scene import Scene
-from eagles.raster import choose_device, is_out_of_memory
+from eagles.raster import choose_device, if_memory_runs_out
 from eagles.training.coding import coding_for
 from eagles.training.progress import Bar
 from eagles.training.recipe import Recipe
-from eagles.training.size_limit import SizeLimit
+from eagles.training.size_limit import SizeLimit, encoded
 from eagles.viewer.staging import load_staged
 
 log = logging.getLogger(__name__)
 
 FEWEST_STEPS = 30
 CHECKED_PHOTOS = 4
-MISMATCH = 13.0  # dB; a flat grey picture scores about this
 # dB between pictures just before and just after pruning. Photos have errors of their own, which hide more.
 KEPT_PSNR, KEPT_PSNR_WITH_PHOTOS = 54.0, 38.0
 
@@ -54,6 +54,8 @@ def compress_file(
         raise EaglesError(f"compress writes one .eagles file, which {out} cannot be; choose another --out")
     if out.exists() and out.samefile(source):
         raise EaglesError(f"{out} is the file being read; choose another --out")
+    if run_of(out):
+        raise EaglesError(f"{out} belongs to a run; choose another --out")
     if steps is not None and steps < FEWEST_STEPS:
         raise EaglesError(f"{steps} steps are too few to tune with; give at least {FEWEST_STEPS}")
     if max_mb is not None and not 0 < max_mb < math.inf:
@@ -62,7 +64,7 @@ def compress_file(
     device, splats = choose_device(device_name), load_staged(ckpt)[0]
     splats = replace(splats, gaussians=splats.gaussians.to(device))
     recipe = recipe_for(data is not None, steps, max_mb)
-    try:
+    with if_memory_runs_out(f"take a part of {ckpt} with `eagles export --crop`"):
         if data is None:
             return _without_photos(splats, source, recipe, out)
         scene = load_capture(ckpt, splats.staging, data, holdout)
@@ -70,10 +72,6 @@ def compress_file(
             stretch = math.ceil((len(scene.training_views) + 2) / pruning_step(recipe))
             recipe = recipe_for(True, recipe.steps * stretch, max_mb)
         return _with_photos(splats.gaussians, scene, recipe, out)
-    except (MemoryError, RuntimeError) as error:
-        if not is_out_of_memory(error):
-            raise
-        raise EaglesError(f"memory ran out on {ckpt}; take a part with `eagles export --crop`") from error
 
 
 def _without_photos(splats: Splats, source: Path, recipe: Recipe, out: Path) -> Outcome:
@@ -113,6 +111,6 @@ def _write_tuned(
     with closing(Bar(recipe, state.step + 1)) as bar:
         for _ in tune(state, scene, recipe, kept_psnr):
             bar.show(state)
-    codec.save(out, state.model(), scene.staging())
+    write_whole(out, encoded(state, scene.staging()))
     del state
     return codec.load(out).gaussians.to(original.attributes.device)

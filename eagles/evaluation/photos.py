@@ -8,6 +8,7 @@ from eagles.errors import EaglesError
 from eagles.evaluation.record import photos_of, run_of
 from eagles.model.gaussians import Staging
 from eagles.model.scene import Scene, View
+from eagles.run_folder import HOLDOUT, MAX_WIDTH
 
 
 def load_capture(ckpt: Path, staging: Staging, data: Path | None = None, holdout: int | None = None) -> Scene:
@@ -20,7 +21,7 @@ def load_capture(ckpt: Path, staging: Staging, data: Path | None = None, holdout
     if run is None:
         if data is None:
             raise EaglesError(f"{ckpt} is not a run, so it has no photos; pass --data")
-        scene = _moved(load_scene(data) if holdout is None else load_scene(data, holdout), staging)
+        scene = _moved(load_scene(data, HOLDOUT if holdout is None else holdout, _width(staging)), staging)
         return _split_as_stored(scene, staging, data) if holdout is None and staging.cameras else scene
 
     config = run.read_config()
@@ -35,6 +36,14 @@ def load_capture(ckpt: Path, staging: Staging, data: Path | None = None, holdout
             raise EaglesError(f"the photos of {run.path} are no longer at {data}; pass --data")
     scene = _moved(load_scene(data, trained_with, max_width, run.workspace), staging)
     return _split_as_stored(scene, staging, data)
+
+
+def _width(staging: Staging) -> int:
+    """What the file was trained at. An upright camera does not tell, as its photo may lie sideways."""
+    cameras = staging.cameras.values()
+    if not cameras or any(camera.height > camera.width for camera in cameras):
+        return MAX_WIDTH
+    return max(camera.width for camera in cameras)
 
 
 def _split_as_stored(scene: Scene, staging: Staging, data: Path) -> Scene:

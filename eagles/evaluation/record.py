@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -13,6 +13,8 @@ from eagles.run_folder import RunFolder
 log = logging.getLogger(__name__)
 
 SCORES = ("psnr", "ssim", "lpips")
+MISMATCH = 13.0  # dB; a flat grey picture scores about this
+SAME_PSNR = 0.01  # dB; devices differ by less
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,16 @@ class Measurement:
     @property
     def lacks_lpips(self) -> bool:
         return bool(self.views) and self.mean("lpips") is None
+
+    def with_lpips_of(self, earlier: "Measurement | None") -> "Measurement":
+        """Keeps an earlier LPIPS that was not taken again, if the pictures are the same."""
+        if earlier is None or not self.lacks_lpips or earlier.views.keys() != self.views.keys():
+            return self
+        if any(
+            abs(earlier.views[name]["psnr"] - self.views[name]["psnr"]) > SAME_PSNR for name in self.views
+        ):
+            return self
+        return replace(self, views={name: earlier.views[name] | now for name, now in self.views.items()})
 
 
 def run_of(path: Path) -> RunFolder | None:

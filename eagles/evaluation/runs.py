@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from eagles.errors import EaglesError
 from eagles.evaluation.record import (
+    MISMATCH,
     SCORES,
     Measurement,
     digest,
@@ -85,19 +86,21 @@ class Evaluator:
         run = run_of(path)
         file = RunFolder(path).scene_file if path.is_dir() else path
         if not file.exists():
-            raise EaglesError(f"{path} is unfinished; continue it with `eagles train --resume`")
+            raise EaglesError(f"{path} is unfinished; continue with: {RunFolder(path).resume_command}")
         metrics = readable_metrics(run)
         sha256, size = digest(file), file.stat().st_size
         kept = kept_measurement(metrics)
         # Until `eval` has seen a run, only the size ties training's figures to the file.
         is_described = kept.sha256 == sha256 if kept else metrics.get("bytes") == size
         known = metrics if is_described else {}
-        if self.again or not is_described or (kept and self._are_other_photos(run, kept.data)):
+        if not is_described or (kept and self._are_other_photos(run, kept.data)):
             kept = None
+        earlier, kept = kept, None if self.again else kept
 
         measurement = kept
         if measurement is None or not self._is_enough(measurement):
             measurement = self._measure(path, sha256, kept, has_scores=number(known, "psnr") is not None)
+            measurement = measurement.with_lpips_of(earlier)
         only_training_has_scores = not measurement.views and number(known, "psnr") is not None
         if not only_training_has_scores:
             if run and measurement is not kept and not self._are_other_photos(run, measurement.data):
@@ -105,6 +108,8 @@ class Evaluator:
             known = {score: measurement.mean(score) for score in SCORES}
         if number(known, "psnr") is None:
             log.warning(f"{name} has no held-out photos to be scored on")
+        elif self.data and known["psnr"] < MISMATCH:
+            log.warning(f"{name} does not look like {self.data}: is it another scene, or moved or turned?")
         figures: dict[str, Any] = {score: number(known, score) for score in SCORES}
         figures |= {"mb": size / 1e6, "gaussians": measurement.gaussians, "fps": measurement.fps}
         figures["train_seconds"] = number(metrics, "train_seconds")

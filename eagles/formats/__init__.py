@@ -58,7 +58,7 @@ def splat_file(path: Path | str) -> Path:
     for candidate in (run.scene_file, path / sog.META):
         if candidate.is_file():
             return candidate
-    advice = "finish it with `eagles train --resume`" if run.config_file.exists() else "give a run folder"
+    advice = f"continue with: {run.resume_command}" if run.config_file.exists() else "give a run folder"
     raise EaglesError(f"{path} holds no {run.scene_file.name}; {advice}")
 
 

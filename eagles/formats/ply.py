@@ -98,7 +98,7 @@ def _check_header(path: Path) -> None:
         header, end, _ = file.read(MAX_HEADER_BYTES).partition(b"end_header")
     if not end:
         raise ValueError("it has no PLY header")
-    for count in map(int, re.findall(rb"element\s+\S+\s+(\S+)", header)):
+    for count in map(int, re.findall(rb"[\r\n]\s*element\s+\S+\s+(\S+)", header)):
         check_count(count)
         if count > path.stat().st_size:
             raise ValueError(f"it is too short for its {count:,} rows")

@@ -126,7 +126,10 @@ def _read_folder(folder: Path | zipfile.Path, path: Path) -> Splats:
         return np.asarray(picture.convert("RGBA")).reshape(-1, 4)[:length]
 
     def codebook(group: str) -> np.ndarray:
-        return np.array(meta[group]["codebook"], np.float32)
+        book = np.array(meta[group]["codebook"], np.float32)
+        if np.isnan(book[0]):  # older tools wrote null there, which PlayCanvas fills in by extrapolating
+            book[0] = book[1] + (book[1] - book[-1]) / 255
+        return book
 
     lows, highs = np.array(meta["means"]["mins"]), np.array(meta["means"]["maxs"])
     logs = lows + (plane("means", 0)[:, :3] + 256.0 * plane("means", 1)[:, :3]) * ((highs - lows) / 65535)

@@ -2,6 +2,8 @@
 
 import functools
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 
 import torch
@@ -24,9 +26,15 @@ def choose_device(name: str | None = None) -> torch.device:
     return device
 
 
-def is_out_of_memory(error: Exception) -> bool:
-    """torch has a type for the GPU's running out, but only a message for the CPU's."""
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "CPUAllocator" in str(error)
+@contextmanager
+def if_memory_runs_out(advice: str) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        # torch has a type for the GPU's running out, but only a message for the CPU's.
+        if isinstance(error, MemoryError | torch.OutOfMemoryError) or "CPUAllocator" in str(error):
+            raise EaglesError(f"memory ran out; {advice}") from error
+        raise
 
 
 @functools.cache

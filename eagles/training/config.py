@@ -8,11 +8,14 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 import tomli_w
+from tyro.conf import FlagCreatePairsOff
 
 from eagles.errors import EaglesError
 from eagles.files import write_whole
-from eagles.run_folder import RUNS, RunFolder, read_toml
+from eagles.run_folder import DEMO_MARK, HOLDOUT, MAX_WIDTH, RUNS, RunFolder, read_toml, scene_name
 from eagles.training.recipe import Recipe, Settings, checked, load_recipe
+
+BESIDE_THE_PRESET = "max_mb", "max_gaussians", "antialiased"  # another preset leaves these as they were
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ class Options:
     """The most that scene.eagles may take, in 10^6 bytes."""
     max_gaussians: int | None = None
     """The most Gaussians at any time."""
-    antialiased: bool = False
+    antialiased: Annotated[bool, FlagCreatePairsOff] = False
     """Keeps its look when drawn smaller than the photos. Most other viewers draw such a file wrongly."""
     holdout: int | None = None
     """Every Kth photo by name is kept out of training, for scoring. 8 unless given; 0 for none."""
@@ -56,8 +59,8 @@ class Options:
 class Config(Settings, frozen=True, kw_only=True):
     data: str | None = None  # absolute; absent for the demo
     preset: str
-    holdout: Annotated[int, msgspec.Meta(ge=0)] = 8
-    max_width: Annotated[int, msgspec.Meta(ge=1)] = 1600
+    holdout: Annotated[int, msgspec.Meta(ge=0)] = HOLDOUT
+    max_width: Annotated[int, msgspec.Meta(ge=1)] = MAX_WIDTH
     seed: Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)] = 0
     recipe: Recipe
 
@@ -80,7 +83,7 @@ def plan(options: Options) -> tuple[RunFolder | None, Config]:
         run = RunFolder(max(alike, key=lambda path: path.stat().st_mtime).parent) if alike else None
     elif run is not None:
         refuse_if_taken(run)
-        if config.data is None and run.workspace.exists():
+        if config.data is None and run.workspace.exists() and not (run.workspace / DEMO_MARK).exists():
             raise EaglesError(f"the demo would overwrite {run.workspace}; pass --data, or give another --out")
     return run, config
 
@@ -97,7 +100,7 @@ def refuse_if_taken(run: RunFolder) -> None:
 
 def new_run(config: Config) -> RunFolder:
     """Creates a folder named after the scene. Two runs started at once get two."""
-    name = re.sub(r"[^\w-]+", "-", Path(config.data or "demo").stem).strip("-") or "scene"
+    name = re.sub(r"[^\w-]+", "-", scene_name(Path(config.data or "demo"))).strip("-") or "scene"
     RUNS.mkdir(exist_ok=True)
     for path in (RUNS / (f"{name}-{number}" if number > 1 else name) for number in itertools.count(1)):
         try:
@@ -125,7 +128,8 @@ def _requested(options: Options, base: Config | None) -> Config:
         or str(options.preset).lower().endswith(".toml")
     ):
         table["preset"] = options.preset or table["preset"]
-        table["recipe"] = _table(load_recipe(table["preset"]))
+        asked = {name: table.get("recipe", {}).get(name) or None for name in BESIDE_THE_PRESET}
+        table["recipe"] = _table(load_recipe(table["preset"], **asked))
     data = str(options.data.expanduser().resolve()) if options.data else None
     table |= _present(data=data, holdout=options.holdout, max_width=options.max_width, seed=options.seed)
     table["recipe"] |= _present(

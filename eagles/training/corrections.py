@@ -5,6 +5,7 @@ Nothing is applied unless photos clearly disagree: on a sound capture, that free
 away from the held-out photos, which are never corrected.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,18 +21,21 @@ from eagles.training.state import LOG_GAINS, SHIFT, TURN, State
 from eagles.training.targets import Targets, as_floats
 
 # A scene soon learns to fake each photo's faults, so surveys begin early, and grow further apart.
-SURVEYS = {round(90 * 1.25**index) for index in range(50)}  # steps
+SURVEYS = {round(90 * 1.4**index) for index in range(35)}  # steps
 LAST_SURVEY = 0.75  # of the run
 FOUND_BY = 1000  # steps; photos that agree until then are left alone
-SAMPLED_VIEWS = 16  # that decide whether all are worth surveying
+SAMPLED_PAIRS = 14  # of neighbouring photos, which decide whether all are worth surveying
 LONGEST_SIDE = 320  # pixels
-LEAST_GAIN, LEAST_TURN = 0.06, 0.001  # the typical log gain, and radians, at which photos clearly disagree
+LEAST_GAIN, LEAST_TURN = 0.045, 0.001  # typical gaps between neighbours, in log gain and radians, that count
+CLOSE = 0.1  # by `_neighbours`; photos further apart differ more by nature
 LEAST_PIXELS = 0.4  # that such a turn must also move the picture by
-# While the scene is poor, the brightness that neighbouring photos have in common is left to it to learn.
-NEIGHBOURS, SETTLED = 24, 200  # photos, and steps
+# What neighbouring photos have in common is more likely sheen, or a poor scene's error, than their fault.
+# It is left to the scene: wholly at first, and less so once that has settled.
+IN_COMMON = (LOG_GAINS, 8, 500), (slice(TURN.start, SHIFT.stop), 24, 200)  # columns, photos, steps to settle
 SHIFT_DOUBT = 0.3  # a shift looks much like a turn, so it is damped by this share of its own evidence
 SHIFT_KEPT = 0.8  # and it fades unless each survey finds it again
 NOISE = 0.03  # errors beyond it count as their size, not their square
+CLIPPED = 0.97  # a white sky stays white at any exposure, so it tells nothing
 
 
 @dataclass(frozen=True)
@@ -41,40 +45,46 @@ class Corrections:
 
     def after_step(self, state: State) -> None:
         settings, views = self.recipe.corrections, len(state.corrections)
-        if state.step not in SURVEYS or state.step > LAST_SURVEY * self.recipe.steps:
+        if views < 2 or state.step not in SURVEYS or state.step > LAST_SURVEY * self.recipe.steps:
             return
         if not (settings.exposure or settings.poses) or (
             state.step > FOUND_BY and not state.corrections.any()
         ):
             return
         applied, gaussians = state.corrections, state.gaussians()
-        sampled = range(0, views, views // SAMPLED_VIEWS + 1)
-        sample = applied[sampled] + self._survey(state, gaussians, sampled)
+        distances, neighbours = self._neighbours(state)
+        sampled = np.s_[:: views // SAMPLED_PAIRS + 1, :2]
+        surveyed, pairs = np.unique(neighbours[sampled], return_inverse=True)
+        sample = applied[surveyed] + self._survey(state, gaussians, surveyed.tolist())
+        ones, others = sample.cpu().numpy()[pairs.reshape(-1, 2).T]
+        gaps = (ones - others) / max(1, np.median(distances[sampled][:, 1]) / CLOSE) ** 0.5
         least_turn = max(LEAST_TURN, LEAST_PIXELS / self.targets.views[0].camera.focal[0])
-        exposure = settings.exposure and _spread(sample[:, LOG_GAINS]) > LEAST_GAIN
-        poses = settings.poses and _spread(sample[:, TURN]) > least_turn
+        exposure = settings.exposure and _typical(gaps[:, LOG_GAINS]) > LEAST_GAIN
+        poses = settings.poses and _typical(gaps[:, TURN]) > least_turn
         if not (exposure or poses):
             state.corrections = torch.zeros_like(applied)
             return
         measured = applied + self._survey(state, gaussians, range(views))
         wanted = applied.new_tensor([exposure] * 3 + [poses] * 6)
         measured = (measured - measured.mean(0)) * wanted
-        common = measured[self._neighbours(state), LOG_GAINS].mean(1)
-        measured[:, LOG_GAINS] -= common * min(1, SETTLED / state.step)
+        for columns, photos, settled in IN_COMMON:
+            common = measured[neighbours[:, :photos], columns].mean(1)
+            measured[:, columns] -= common * min(1, settled / state.step)
         measured[:, SHIFT] *= SHIFT_KEPT
         state.corrections = measured
 
-    def _neighbours(self, state: State) -> Tensor:  # [V, NEIGHBOURS]
-        """The photos taken from nearest by, and most nearly the same way."""
+    def _neighbours(self, state: State) -> tuple[np.ndarray, np.ndarray]:  # each [V, K]
+        """Distances and indices of the photos taken from nearest by, and most nearly the same way."""
         cameras = [view.camera for view in self.targets.views]
-        places = np.array(
-            [[*c.position / state.measures.extent, *c.camera_from_world[2, :3]] for c in cameras]
-        )
-        nearest = KDTree(places).query(places, range(1, min(NEIGHBOURS, len(places)) + 1))[1]
-        return torch.from_numpy(nearest).to(state.corrections.device)
+        places = [
+            torch.cat([c.position / state.measures.extent, c.camera_from_world[2, :3]]) for c in cameras
+        ]
+        most = min(max(photos for _, photos, _ in IN_COMMON), len(cameras))
+        tree = KDTree(torch.stack(places).numpy())
+        return tree.query(tree.data, most)
 
     @torch.no_grad()
-    def _survey(self, state: State, gaussians: Gaussians, views: range) -> Tensor:  # [len(views), 9]
+    def _survey(self, state: State, gaussians: Gaussians, views: Sequence[int]) -> Tensor:  # [len(views), 9]
         """What should be added to each view's corrections."""
         systems = []
         for view in views:
@@ -104,7 +114,8 @@ def _normal_equations(image: Tensor, photo: Tensor, depth: Tensor, camera: Camer
     gains = [both[1:-1, 1:-1] * channel for channel in torch.eye(3, device=image.device)]
     turns = [y * by_z - by_y, by_x - x * by_z, x * by_y - y * by_x]
     terms = torch.stack([*gains, *turns, by_x * nearness, by_y * nearness, by_z * nearness, error])
-    terms = (terms * (error.abs() + NOISE).rsqrt()).flatten(1)
+    is_unclipped = torch.maximum(image, photo)[1:-1, 1:-1] < CLIPPED
+    terms = (terms * (is_unclipped * (error.abs() + NOISE).rsqrt())).flatten(1)
     return terms[:-1] @ terms.T
 
 
@@ -116,5 +127,5 @@ def _solved(systems: Tensor) -> Tensor:  # [V, 9, 10] -> [V, 9]
     return torch.linalg.solve(left + damping.diag_embed(), right)[..., 0]
 
 
-def _spread(values: Tensor) -> float:
-    return float(np.median((values - values.median(0).values).norm(dim=1).cpu()))
+def _typical(vectors: np.ndarray) -> float:
+    return float(np.median(np.linalg.norm(vectors, axis=1)))

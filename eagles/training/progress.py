@@ -7,8 +7,7 @@ import torch
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
-from eagles.evaluation.scores import draw
-from eagles.maths.metrics import psnr
+from eagles.evaluation.scores import draw, is_visible, score_picture
 from eagles.model.scene import Scene
 from eagles.training.recipe import Recipe
 from eagles.training.state import State
@@ -76,8 +75,9 @@ class Progress(Bar):
         self._board.close()
 
     def _show_picture(self, state: State) -> None:
-        image, photo = draw(state.gaussians(), self._view.camera).cpu(), self._view.load_photo().over()
-        self._board.add_scalar("first view/psnr", float(psnr(image, photo)), state.step)
-        pair = torch.cat([photo, image], dim=1).permute(2, 0, 1)
+        image, photo = draw(state.gaussians(), self._view.camera), self._view.load_photo()
+        if is_visible(photo):
+            self._board.add_scalar("first view/psnr", score_picture(image, photo)["psnr"], state.step)
+        pair = torch.cat([photo.over(), image.cpu()], dim=1).permute(2, 0, 1)
         pair = torch.nn.functional.avg_pool2d(pair, min(-(-image.shape[1] // PICTURE_WIDTH), len(image)))
         self._board.add_image("first view/photo and render", pair, state.step)

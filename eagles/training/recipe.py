@@ -191,6 +191,8 @@ def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     for name, value in changes.items():
         if name in ("ramp", "pruning") and value is False:
             merged.pop(name, None)
+            if name == "pruning" and merged.get("growth", {}).get("kind") == "budget":
+                merged["growth"] = merged["growth"] | {"overgrowth": 1, "turnover": 0}
         elif isinstance(base.get(name), dict) and isinstance(value, dict) and "kind" not in value:
             merged[name] = _merged(base[name], value)
         elif value is not None:

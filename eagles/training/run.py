@@ -19,8 +19,8 @@ from eagles.evaluation.record import readable_metrics
 from eagles.evaluation.scores import score_views
 from eagles.files import write_whole
 from eagles.model.scene import Scene
-from eagles.raster import is_out_of_memory
-from eagles.run_folder import RunFolder, command_line
+from eagles.raster import if_memory_runs_out
+from eagles.run_folder import DEMO_MARK, RunFolder
 from eagles.training.checkpoint import load_checkpoint, save_checkpoint
 from eagles.training.config import Config, new_run, refuse_if_taken, write_config
 from eagles.training.loop import train
@@ -28,6 +28,7 @@ from eagles.training.measures import split_of
 from eagles.training.progress import Progress
 from eagles.training.ranks import ALONE, Ranks
 from eagles.training.recipe import Recipe
+from eagles.training.size_limit import encoded
 from eagles.training.start import initial_state
 from eagles.training.state import State
 from eagles.training.warming import warm_up
@@ -56,7 +57,8 @@ def carry_out(
         ranks.from_leader(None)
         return run, metrics
     run = run or new_run(config)
-    with _claimed(run):
+    advice = "free some and add --resume, or train anew with a lower --max-gaussians or --max-width"
+    with _claimed(run), if_memory_runs_out(advice):
         if not resume:
             refuse_if_taken(run)
         state = load_checkpoint(run.checkpoint_file, device) if run.checkpoint_file.exists() else None
@@ -113,15 +115,9 @@ def _train(
         if state.step:
             log.info(f"Resuming after step {state.step}")
         if state.step == config.recipe.steps:
-            codec.save(run.scene_file, state.model(), scene.staging())
-        try:
-            warm_up(scene, config.recipe, state.latents.device)
-            _supervise(run, state, scene, config.recipe, live, ranks)
-        except (MemoryError, RuntimeError) as error:
-            if not is_out_of_memory(error):
-                raise
-            advice = "free some and add --resume, or train anew with a lower --max-gaussians or --max-width"
-            raise EaglesError(f"memory ran out with {len(state):,} Gaussians; {advice}") from error
+            write_whole(run.scene_file, encoded(state, scene.staging()))
+        warm_up(scene, config.recipe, state.latents.device)
+        _supervise(run, state, scene, config.recipe, live, ranks)
 
 
 @contextmanager
@@ -148,6 +144,7 @@ def _claimed(run: RunFolder) -> Iterator[None]:
 
 def _load(run: RunFolder, config: Config) -> Scene:
     if config.data is None and not (run.workspace / "sparse" / "0" / "points3D.txt").exists():
+        write_whole(run.workspace / DEMO_MARK, b"")
         write_demo(run.workspace)
     data = Path(config.data) if config.data else run.workspace
     return load_scene(data, config.holdout, config.max_width, run.workspace)
@@ -173,9 +170,7 @@ def _supervise(
             if live:
                 live.show(state.model, progress.done, progress.status)
             if step == recipe.steps:
-                write_whole(
-                    run.scene_file, state.finished_file or codec.encode(state.model(), scene.staging())
-                )
+                write_whole(run.scene_file, encoded(state, scene.staging()))
             now = time.monotonic()
             state.seconds = seconds_before + now - began - (live.seconds if live else 0)
             if signals or step == recipe.steps or now - saved >= CHECKPOINT_SECONDS:
@@ -183,8 +178,7 @@ def _supervise(
                 saved = now
             if signals:
                 ranks.go_on(state, step)  # lets the others go
-                resume = command_line("train --resume --out", run.path)
-                raise EaglesError(f"stopped after step {step}; continue with: {resume}")
+                raise EaglesError(f"stopped after step {step}; continue with: {run.resume_command}")
 
 
 @contextmanager

@@ -69,6 +69,10 @@ class SizeLimit:
         state.finished_file = content
 
 
+def encoded(state: State, staging: Staging) -> bytes:
+    return state.finished_file or codec.encode(state.model(), staging)
+
+
 def _entropy(state: State) -> float:  # bytes
     """What the latents would take if each were coded on its own."""
     sample = state.latents[:: len(state) // SAMPLED_ROWS + 1, POSITION.stop :].nan_to_num()

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from scipy.spatial import KDTree
 
-from eagles.capture.triangulation import backdrop_points
+from eagles.capture.scattering import backdrop_points
 from eagles.maths.harmonics import MAX_DEGREE, base_from_rgb
 from eagles.model.gaussians import Gaussians
 from eagles.model.scene import Scene

@@ -32,8 +32,8 @@ class Target(NamedTuple):
     mask: Tensor | None
 
     def exposed(self, image: Tensor) -> Tensor:
-        """The way back leaves the gains out, so that dark and bright photos count alike."""
-        return image if self.gains is None else image * self.gains
+        """Clipped as the photo is. The way back ignores this, so dark and bright photos count alike."""
+        return image if self.gains is None else (image * self.gains).clamp_max_(1)
 
     def beside(self, image: Tensor, antialiased: bool) -> tuple[Tensor, Tensor | None]:
         """The picture to compare `image` with, and which pixels count, as [H, W, 1].
@@ -63,13 +63,12 @@ class Targets:
         self._near_plane = near_plane_for(state.measures.extent, recipe.near_plane)
         self._corrections: Tensor | None = None
         self._epoch, self._order = -1, [0]
+        keeps_photos = self._device.type == "cuda" and recipe.steps > len(views)
         # A GPU takes a step in a tenth of the time that a photo takes to decode.
-        self._loaders = ThreadPoolExecutor(LOOK_AHEAD) if self._device.type == "cuda" else None
+        self._loaders = ThreadPoolExecutor(LOOK_AHEAD) if keeps_photos else None
         self._loading: dict[int, Future[Photo]] = {}
         self._on_device: dict[int, Photo] = {}
-        self._room = (
-            GPU_SHARE * torch.cuda.mem_get_info(self._device)[1] if self._device.type == "cuda" else 0
-        )
+        self._room = GPU_SHARE * torch.cuda.mem_get_info(self._device)[1] if keeps_photos else 0
 
     def at(self, state: State, rank: int = 0) -> Target:
         """Views are drawn without replacement until all are used."""

@@ -12,10 +12,10 @@ from eagles.errors import EaglesError
 from eagles.evaluation.runs import Evaluator, find_runs
 from eagles.evaluation.tables import format_table
 from eagles.files import write_whole
-from eagles.run_folder import RUNS
+from eagles.run_folder import RUNS, scene_name
 from eagles.training import config
 from scripts.results.download import fetch_scene
-from scripts.results.jobs import plan_jobs, scene_name, train
+from scripts.results.jobs import plan_jobs, train
 from scripts.results.published import published
 
 log = logging.getLogger("eagles.results")

@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from eagles.errors import EaglesError
+from eagles.run_folder import scene_name
 from eagles.training.config import Options, plan
 
 PASSED_ON = "data", "out", "preset", "max_mb", "steps", "max_width", "device"
@@ -21,10 +22,6 @@ def preset_name(preset: str) -> str:
 
 def label(preset: str, max_mb: float | None) -> str:
     return preset_name(preset) + (f"@{max_mb:g}" if max_mb else "")
-
-
-def scene_name(data: Path) -> str:
-    return data.parent.name if data.suffix.lower() == ".json" else data.name
 
 
 def plan_jobs(scenes: Sequence[Path], presets: Sequence[str], out: Path, shared: Options) -> list[Options]:

@@ -11,8 +11,8 @@ from eagles.errors import EaglesError
 from eagles.evaluation.record import photos_of, readable_metrics
 from eagles.evaluation.runs import Evaluator
 from eagles.evaluation.tables import Row
-from eagles.run_folder import RunFolder
-from scripts.results.jobs import label, preset_name, scene_name
+from eagles.run_folder import RunFolder, scene_name
+from scripts.results.jobs import label, preset_name
 
 log = logging.getLogger("eagles.results")
 

@@ -8,6 +8,7 @@ from scipy.spatial import procrustes
 
 from eagles.capture import frames, load_scene, placing, unposed
 from eagles.capture.colmap import import_pycolmap
+from eagles.capture.finding import list_photos
 from eagles.capture.pairs import choose_pairs
 from eagles.errors import EaglesError
 from tests.capture.scenes import NAMES, assert_same, noise, pose, room_photo, save, turned, views_of
@@ -150,6 +151,7 @@ def test_a_phone_video_held_upright_becomes_an_upright_scene(tmp_path, monkeypat
     saved = cv2.imread(tmp_path / "workspace/images" / views[0].name, cv2.IMREAD_COLOR_RGB)
     assert np.abs(saved.mean(-1) - pictures[numbers[0]].mean(-1)).mean() < 15
     assert len(views_of(load_scene(tmp_path / "workspace"))) == 8
+    assert not list_photos(tmp_path)  # the frames are never taken for the user's photos
 
 
 def test_frames_are_spread_by_movement_not_by_time():

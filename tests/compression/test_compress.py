@@ -149,6 +149,7 @@ def test_photos_of_another_scene_are_refused(compress, trained):
     [
         (["--out", "run/scene.eagles"], "is the file being read"),
         (["--out", "link.eagles"], "is the file being read"),
+        (["--out", "other/scene.eagles"], "belongs to a run"),
         (["--out", "a.ply"], "one .eagles file"),
         (["--out", "a.eagles", "--max-mb", "0.0001"], "raise --max-mb"),
         (["--out", "a.eagles", "--max-mb", "-1"], "positive --max-mb"),
@@ -161,6 +162,7 @@ def test_bad_options_lose_nothing(trained, tmp_path, monkeypatch, options, cause
     source.parent.mkdir()
     source.write_bytes(content)
     (tmp_path / "link.eagles").symlink_to(source)
+    (tmp_path / "other").symlink_to(trained / "run")
     with pytest.raises(SystemExit, match=cause):
         main(["--ckpt", "run", *options])
     assert source.read_bytes() == content

@@ -49,6 +49,11 @@ def test_scores_agree_with_training_and_are_kept(run, evaluate, random_vgg):
     assert json.loads(subprocess.check_output([sys.executable, "-c", again]))["runs"] == [row]
 
 
+def test_measuring_again_keeps_an_lpips_that_is_not_taken_again(run, evaluate, random_vgg):
+    before = evaluate(lpips=f"--vgg={random_vgg}")["mean"]["lpips"]
+    assert evaluate("--again")["mean"]["lpips"] == metrics(run)["lpips"] == before
+
+
 def test_a_changed_file_is_scored_again(run, evaluate):
     before = evaluate()["mean"]
     model, staging = codec.load_latents(run / "scene.eagles")
@@ -155,6 +160,19 @@ def test_files_score_as_their_run_does(run, evaluate):
         )
     with pytest.raises(SystemExit, match="--data"):
         evaluate("a.ply")
+
+
+def test_a_file_is_scored_at_the_width_that_it_was_trained_at(run, evaluate):
+    train.main(["--data", "scene", "--out", "narrow", "--steps", "5", "--max-width", "32"])
+    copied = evaluate(shutil.copy("narrow/scene.eagles", "a.eagles"), "--data", "scene")
+    assert copied["mean"]["psnr"] == pytest.approx(metrics(Path("narrow"))["psnr"], abs=0.001)
+
+
+def test_a_file_that_was_moved_is_pointed_out(run, evaluate):
+    moved = load_splats(run).gaussians
+    moved.positions[:, 1] -= 700
+    export_splats(Splats(moved), "a.ply")
+    assert "does not look like scene" in evaluate("a.ply", "--data", "scene")["said"]
 
 
 def test_no_runs(tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 import gzip
 import json
+import shutil
 import struct
 import subprocess
 import zipfile
@@ -179,7 +180,11 @@ def test_plys_as_other_tools_write_them(tmp_path, variant):
     if variant == "flat":
         rows = drop_fields(rows, "scale_2")
         gaussians.log_scales[:, 2] = -30
-    comments = ["postshot.anti_aliasing=1"] if variant == "postshot" else ["origin unknown"]
+    comments = (
+        ["postshot.anti_aliasing=1"]
+        if variant == "postshot"
+        else ["origin unknown", "each element is a splat"]
+    )
     order = ">" if variant == "big-endian doubles" else "<"
     PlyData([PlyElement.describe(rows, "vertex")], variant == "text", order, comments).write(
         tmp_path / "a.ply"
@@ -187,6 +192,14 @@ def test_plys_as_other_tools_write_them(tmp_path, variant):
     loaded = load_splats(tmp_path / "a.ply").gaussians
     assert_close(loaded, gaussians, [1e-6] * 6)
     assert loaded.antialiased == (variant == "postshot")
+
+
+def test_a_sog_codebook_may_begin_with_null(tmp_path):
+    shutil.unpack_archive(saved(random_gaussians(600), tmp_path / "a.sog"), tmp_path / "a", "zip")
+    meta = json.loads((tmp_path / "a/meta.json").read_text())
+    meta["scales"]["codebook"][0] = None
+    (tmp_path / "a/meta.json").write_text(json.dumps(meta))
+    assert_close(load_splats(tmp_path / "a").gaussians, load_splats(tmp_path / "a.sog").gaussians, [0.1] * 6)
 
 
 @pytest.mark.parametrize("ending", ENDINGS)

@@ -15,6 +15,7 @@ import eagles
 from eagles.demo import write_demo
 from eagles.train import main
 from eagles.training import progress, run
+from eagles.training.config import Options, plan, write_config
 
 
 @pytest.fixture
@@ -153,6 +154,19 @@ def test_resuming_repairs_a_finished_run_without_training_again(train, tmp_path,
     (tmp_path / "run/checkpoint.safetensors").unlink()
     train("--out", "run", "--resume")
     assert (scene.read_bytes(), json.loads(metrics.read_text())["psnr"]) == (content, psnr)
+
+
+def test_a_demo_that_stopped_before_training_starts_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(run, "write_demo", partial(run.write_demo, photos=9, size=(48, 32), points=300))
+    assert "--max-mb" in failure(main, ["--out", str(tmp_path), "--max-mb", "0.001"])
+    main(["--out", str(tmp_path), "--steps", "3", "--device", "cpu"])
+    assert (tmp_path / "scene.eagles").exists()
+
+
+def test_another_preset_keeps_the_limits_of_a_repeated_config(tmp_path):
+    write_config(tmp_path / "config.toml", plan(Options(max_mb=2, max_gaussians=900, antialiased=True))[1])
+    recipe = plan(Options(config=tmp_path / "config.toml", preset="paper"))[1].recipe
+    assert (recipe.steps, recipe.max_mb, recipe.max_gaussians, recipe.antialiased) == (30_000, 2, 900, True)
 
 
 def test_the_demo_never_replaces_a_capture(small_data, tmp_path):

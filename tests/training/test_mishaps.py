@@ -101,9 +101,9 @@ def test_units_do_not_matter(small_scene, unit):
     }
     recipe = eagles.load_recipe("quick", steps=300)
     usual, other = (
-        eagles.score_views(eagles.fit(scene, recipe, device="cpu").model.decode(), scene.held_out_views)[
+        eagles.score_views(eagles.fit(scene, recipe, device="cpu").model.decode(), scene.training_views)[
             "psnr"
         ]
         for scene in (small_scene, replace(small_scene, points=small_scene.points * unit, **views))
     )
-    assert other == pytest.approx(usual, abs=0.5)
+    assert other == pytest.approx(usual, abs=0.3)  # the three held-out photos would score far more noisily

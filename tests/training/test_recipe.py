@@ -50,3 +50,8 @@ def test_a_file_changes_its_base_however_windows_saves_it(tmp_path):
 def test_a_wrong_setting_is_named(changes, named):
     with pytest.raises(EaglesError, match=named):
         load_recipe("quick", **changes)
+
+
+def test_pruning_is_turned_off_in_our_presets_too():
+    growth = load_recipe("quick", pruning=False).growth
+    assert (growth.overgrowth, growth.turnover) == (1, 0)

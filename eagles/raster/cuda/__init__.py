@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from eagles.model.latents import LatentGaussians
@@ -29,5 +30,6 @@ class CudaBackend(PictureBackend):
         return CudaPicture(model, viewpoint, self.room)
 
     def repeat(self, step: Callable[..., None], tables: Sequence[Tensor], *arguments: Any) -> None:
-        self._replay = self._replay or Replay(self.room)
-        self._replay(step, tables, arguments)
+        with torch.cuda.device_of(tables[0]):  # a graph is recorded on the current device
+            self._replay = self._replay or Replay(self.room)
+            self._replay(step, tables, arguments)

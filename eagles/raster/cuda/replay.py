@@ -50,8 +50,10 @@ class Replay:
     def _record(self, step: Callable[..., None], arguments: tuple) -> Recording:
         if self._room.grow():
             self._recordings.clear()
+        # torch cannot free its cache while recording. `torch.cuda.graph` always does so first, which is slow.
+        if torch.cuda.mem_get_info()[0] < torch.cuda.memory_reserved():
+            torch.cuda.empty_cache()
         graph = torch.cuda.CUDAGraph()
-        # `torch.cuda.graph` would also empty the allocator's cache, which takes as long as many steps.
         with torch.cuda.stream(self._stream), self._room.fixed():
             graph.capture_begin(
                 self._newest.pool() if self._newest else None, capture_error_mode="thread_local"
