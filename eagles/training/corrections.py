@@ -17,7 +17,7 @@ from eagles.model.camera import Camera
 from eagles.model.gaussians import Gaussians
 from eagles.raster import rasterize
 from eagles.training.recipe import Recipe
-from eagles.training.state import LOG_GAINS, SHIFT, TURN, State
+from eagles.training.state import LOG_GAINS, MOTION, SHIFT, TURN, State
 from eagles.training.targets import Targets, as_floats
 
 # A scene soon learns to fake each photo's faults, so surveys begin early, and grow further apart.
@@ -27,11 +27,10 @@ FOUND_BY = 1000  # steps; photos that agree until then are left alone
 SAMPLED_PAIRS = 14  # of neighbouring photos, which decide whether all are worth surveying
 LONGEST_SIDE = 320  # pixels
 LEAST_GAIN, LEAST_TURN = 0.045, 0.001  # typical gaps between neighbours, in log gain and radians, that count
-CLOSE = 0.1  # by `_neighbours`; photos further apart differ more by nature
 LEAST_PIXELS = 0.4  # that such a turn must also move the picture by
-# What neighbouring photos have in common is more likely sheen, or a poor scene's error, than their fault.
-# It is left to the scene: wholly at first, and less so once that has settled.
-IN_COMMON = (LOG_GAINS, 8, 500), (slice(TURN.start, SHIFT.stop), 24, 200)  # columns, photos, steps to settle
+CLOSE = 0.1  # by `_neighbours`; photos further apart differ more by nature
+GAIN_NEIGHBOURS, POSE_NEIGHBOURS = 8, 24  # photos
+SETTLED = 200  # steps; before them, a motion that neighbours share is more likely the poor scene's error
 SHIFT_DOUBT = 0.3  # a shift looks much like a turn, so it is damped by this share of its own evidence
 SHIFT_KEPT = 0.8  # and it fades unless each survey finds it again
 NOISE = 0.03  # errors beyond it count as their size, not their square
@@ -53,25 +52,32 @@ class Corrections:
             return
         applied, gaussians = state.corrections, state.gaussians()
         distances, neighbours = self._neighbours(state)
-        sampled = np.s_[:: views // SAMPLED_PAIRS + 1, :2]
-        surveyed, pairs = np.unique(neighbours[sampled], return_inverse=True)
-        sample = applied[surveyed] + self._survey(state, gaussians, surveyed.tolist())
-        ones, others = sample.cpu().numpy()[pairs.reshape(-1, 2).T]
-        gaps = (ones - others) / max(1, np.median(distances[sampled][:, 1]) / CLOSE) ** 0.5
-        least_turn = max(LEAST_TURN, LEAST_PIXELS / self.targets.views[0].camera.focal[0])
-        exposure = settings.exposure and _typical(gaps[:, LOG_GAINS]) > LEAST_GAIN
-        poses = settings.poses and _typical(gaps[:, TURN]) > least_turn
+        exposure, poses = self._disagreements(state, gaussians, distances, neighbours)
         if not (exposure or poses):
             state.corrections = torch.zeros_like(applied)
             return
         measured = applied + self._survey(state, gaussians, range(views))
         wanted = applied.new_tensor([exposure] * 3 + [poses] * 6)
         measured = (measured - measured.mean(0)) * wanted
-        for columns, photos, settled in IN_COMMON:
-            common = measured[neighbours[:, :photos], columns].mean(1)
-            measured[:, columns] -= common * min(1, settled / state.step)
+        measured[:, LOG_GAINS] -= _sheen(measured[:, LOG_GAINS], neighbours[:, :GAIN_NEIGHBOURS])
+        measured[:, MOTION] -= measured[neighbours, MOTION].mean(1) * min(1, SETTLED / state.step)
         measured[:, SHIFT] *= SHIFT_KEPT
         state.corrections = measured
+
+    def _disagreements(
+        self, state: State, gaussians: Gaussians, distances: np.ndarray, neighbours: np.ndarray
+    ) -> tuple[bool, bool]:
+        """Whether a sample of neighbouring photos clearly differ in exposure, and in pose."""
+        settings, sampled = self.recipe.corrections, np.s_[:: len(neighbours) // SAMPLED_PAIRS + 1, :2]
+        surveyed, pairs = np.unique(neighbours[sampled], return_inverse=True)
+        sample = state.corrections[surveyed] + self._survey(state, gaussians, surveyed.tolist())
+        ones, others = sample.cpu().numpy()[pairs.reshape(-1, 2).T]
+        gaps = (ones - others) / max(1, np.median(distances[sampled][:, 1]) / CLOSE) ** 0.5
+        least_turn = max(LEAST_TURN, LEAST_PIXELS / self.targets.views[0].camera.focal[0])
+        return (
+            settings.exposure and _typical(gaps[:, LOG_GAINS]) > LEAST_GAIN,
+            settings.poses and _typical(gaps[:, TURN]) > least_turn,
+        )
 
     def _neighbours(self, state: State) -> tuple[np.ndarray, np.ndarray]:  # each [V, K]
         """Distances and indices of the photos taken from nearest by, and most nearly the same way."""
@@ -79,9 +85,8 @@ class Corrections:
         places = [
             torch.cat([c.position / state.measures.extent, c.camera_from_world[2, :3]]) for c in cameras
         ]
-        most = min(max(photos for _, photos, _ in IN_COMMON), len(cameras))
         tree = KDTree(torch.stack(places).numpy())
-        return tree.query(tree.data, most)
+        return tree.query(tree.data, min(POSE_NEIGHBOURS, len(cameras)))
 
     @torch.no_grad()
     def _survey(self, state: State, gaussians: Gaussians, views: Sequence[int]) -> Tensor:  # [len(views), 9]
@@ -96,13 +101,23 @@ class Corrections:
             frame = rasterize(gaussians, camera, look, with_depth=True)
             assert frame.depth is not None
             image = target.exposed(frame.image).clamp(0, 1)
-            photo, _ = target.beside(image, antialiased=True)
-            systems.append(_normal_equations(image, as_floats(photo), frame.depth, camera))
+            photo, mask = target.beside(image, antialiased=True)
+            counted = torch.maximum(image, photo := as_floats(photo)) < CLIPPED
+            counted = counted if mask is None else counted & mask
+            systems.append(_normal_equations(image, photo, counted, frame.depth, camera))
         return _solved(torch.stack(systems).cpu().double()).to(state.corrections)
 
 
-def _normal_equations(image: Tensor, photo: Tensor, depth: Tensor, camera: Camera) -> Tensor:  # [9, 10]
-    """Of the weighted least squares for log gains, turn and shift, with the right-hand side last."""
+def _sheen(log_gains: Tensor, neighbours: np.ndarray) -> Tensor:  # [V, 3], [V, K] -> [V, 3]
+    """The brightness that neighbouring photos share beyond what chance explains. The scene is to learn it."""
+    (views, each), shared = neighbours.shape, log_gains[neighbours].mean(1)
+    by_chance = (log_gains - shared).square().mean() * (1 - each / views) / (each - 1)
+    by_chance *= 1 + 2 * each / views  # few photos share much by luck
+    return shared * (2.5 * (1 - by_chance / shared.square().mean())).nan_to_num().clamp(0, 1)
+
+
+def _normal_equations(image: Tensor, photo: Tensor, counted: Tensor, depth: Tensor, camera: Camera) -> Tensor:
+    """[9, 10], of the weighted least squares for log gains, turn and shift, with the right-hand side last."""
     (fx, fy), (cx, cy), both = camera.focal, camera.principal_point, (image + photo) / 2
     x = (torch.arange(1.5, camera.width - 1, device=image.device)[None, :, None] - cx) / fx
     y = (torch.arange(1.5, camera.height - 1, device=image.device)[:, None, None] - cy) / fy
@@ -114,8 +129,7 @@ def _normal_equations(image: Tensor, photo: Tensor, depth: Tensor, camera: Camer
     gains = [both[1:-1, 1:-1] * channel for channel in torch.eye(3, device=image.device)]
     turns = [y * by_z - by_y, by_x - x * by_z, x * by_y - y * by_x]
     terms = torch.stack([*gains, *turns, by_x * nearness, by_y * nearness, by_z * nearness, error])
-    is_unclipped = torch.maximum(image, photo)[1:-1, 1:-1] < CLIPPED
-    terms = (terms * (is_unclipped * (error.abs() + NOISE).rsqrt())).flatten(1)
+    terms = (terms * (counted[1:-1, 1:-1] * (error.abs() + NOISE).rsqrt())).flatten(1)
     return terms[:-1] @ terms.T
 
 

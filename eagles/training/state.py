@@ -17,6 +17,7 @@ from eagles.training.measures import Measures
 ORDER_CELLS = 1024  # to the contraction's radius
 # The columns of `State.corrections`. The turn, a rotation vector, and the shift are in the camera's frame.
 LOG_GAINS, TURN, SHIFT = slice(0, 3), slice(3, 6), slice(6, 9)
+MOTION = slice(TURN.start, SHIFT.stop)
 
 
 class Draw(IntEnum):

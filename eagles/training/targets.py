@@ -16,7 +16,7 @@ from eagles.model.scene import Photo, View
 from eagles.raster import near_plane_for
 from eagles.raster.contract import BACKGROUND, Look, Viewpoint
 from eagles.training.recipe import Ramp, Recipe
-from eagles.training.state import LOG_GAINS, SHIFT, TURN, Draw, State
+from eagles.training.state import LOG_GAINS, MOTION, SHIFT, TURN, Draw, State
 
 GPU_SHARE = 0.25  # of its memory, for photos
 LOOK_AHEAD = 8  # photos
@@ -42,7 +42,8 @@ class Target(NamedTuple):
         """
         pixels, mask = self.pixels, None if self.mask is None else self.mask[..., None]
         if self.alpha is not None:
-            pixels = Photo(pixels, self.alpha).over(self.viewpoint.numbers[BACKGROUND].to(pixels.device))
+            background = self.exposed(self.viewpoint.numbers[BACKGROUND].to(pixels.device))
+            pixels = Photo(pixels, self.alpha).over(background)
         if pixels.shape != image.shape:
             pixels = _resized(pixels, image, antialiased)
             mask = None if mask is None else _resized((~mask).to(torch.uint8) * 255, image, antialiased) == 0
@@ -121,7 +122,7 @@ class Targets:
 
 
 def _moved(camera: Camera, correction: Tensor) -> Camera:
-    if not correction[TURN.start :].any():
+    if not correction[MOTION].any():
         return camera
     motion = torch.eye(4)
     motion[:3, :3] = torch.from_numpy(Rotation.from_rotvec(correction[TURN].tolist()).as_matrix())

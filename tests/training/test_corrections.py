@@ -50,7 +50,7 @@ def test_exposure_and_white_balance_are_found(sound):
     scene = replace(sound, training_views=views)
     (found, psnr), (_, uncorrected) = trained(scene, True, sound), trained(scene, False, sound)
     assert np.std(found[:, LOG_GAINS] - log_gains) < 0.5 * np.std(log_gains)
-    assert psnr > uncorrected + 1
+    assert psnr > uncorrected + 1.2
 
 
 def test_turned_cameras_are_turned_back(sound):
@@ -65,4 +65,4 @@ def test_turned_cameras_are_turned_back(sound):
     scene = replace(sound, training_views=views)
     (found, psnr), (_, uncorrected) = trained(scene, True, sound), trained(scene, False, sound)
     assert np.std(found[:, TURN] + turns) < 0.5 * np.std(turns)
-    assert psnr > uncorrected + 1
+    assert psnr > uncorrected + 3
