@@ -3,6 +3,7 @@
 import os
 import sys
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 # By default GNU OpenMP's idle threads spin for milliseconds, which slows training many times over when
@@ -12,6 +13,9 @@ if "OMP_WAIT_POLICY" not in os.environ:
 # Tables that keep changing size would otherwise leave torch holding ten times the GPU memory that they need.
 if sys.platform == "linux" and "PYTORCH_ALLOC_CONF" not in os.environ:
     os.environ.setdefault("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
+# Huge pages make torch's large tables much quicker to allocate, as NumPy's already are.
+if Path("/sys/kernel/mm/transparent_hugepage").is_dir():
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 if TYPE_CHECKING:
     from eagles.api import fit, load, load_recipe, load_scene, rasterize, save, save_scene, score_views

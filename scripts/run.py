@@ -81,7 +81,17 @@ def main() -> int:
     if command == "lint":
         return sum(call(*linter, folder=ROOT) != 0 for linter in LINTERS)
     if command == "test":
-        return call("python", "-m", "pytest", *arguments, folder=ROOT)
+        return call(
+            "python",
+            "-m",
+            "pytest",
+            "-n",
+            "auto",
+            "--maxprocesses=4",
+            "--dist=worksteal",
+            *arguments,
+            folder=ROOT,
+        )
     if command in SCRIPTS:
         return call("python", "-m", f"scripts.{command}", *arguments)
     return call("eagles", command, *arguments)

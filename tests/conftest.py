@@ -5,6 +5,28 @@ import pytest
 
 import eagles  # noqa: F401 (before torch, so that its setting for idle threads holds)
 
+# Test processes take a core each. Threads that wait for one another on busy cores are many times slower.
+SHARES_CORES = "PYTEST_XDIST_WORKER" in os.environ
+if SHARES_CORES:
+    os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def usual_threads():
+    import numba
+
+    numba.set_num_threads(1 if SHARES_CORES else numba.config.NUMBA_NUM_THREADS)
+    return numba.get_num_threads()
+
+
+@pytest.fixture
+def every_thread(usual_threads):
+    import numba
+
+    numba.set_num_threads(numba.config.NUMBA_NUM_THREADS)
+    yield
+    numba.set_num_threads(usual_threads)
+
 
 @pytest.fixture(scope="session")
 def real_data():

@@ -78,8 +78,8 @@ def _move_on(column: int, value: int, features: Memory) -> None:
     features[7], features[8], features[9] = surprise, features[7], features[8]
     features[10] = _limited(abs(features[7]) + abs(features[8]))
     features[11] = _limited((7 * features[11] >> 3) + 8 * abs(value))
-    if column < LEADING:
-        features[12 + column] = value
+    for k in range(LEADING):  # at fixed places, so that the features stay in registers
+        features[12 + k] = value if column == k else features[12 + k]
 
 
 @kernel

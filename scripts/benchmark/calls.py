@@ -77,9 +77,8 @@ def encode(work: Workload) -> Trials:
 
 
 def decode(work: Workload) -> Trials:
-    """From bytes to plain Gaussians on the device."""
-    content = work.scene_file.read_bytes()
-    yield from itertools.repeat(Trial(lambda: codec.decode(content)[0].decode().to(work.device)))
+    """From the file to plain Gaussians on the device."""
+    yield from itertools.repeat(Trial(lambda: codec.load(work.scene_file).gaussians.to(work.device)))
 
 
 def render(work: Workload) -> Trials:

@@ -48,7 +48,7 @@ def test_sums_transposition_and_partial_rows():
     assert partial.tolist() == [-1, 2, 3, 4, 0, 0, -1, -1]
 
 
-def test_each_job_is_done_once():
+def test_each_job_is_done_once(every_thread):
     visits = np.zeros(10_001, np.int64)
     count_visits(10_000, visits)
     assert visits.tolist() == [1] * 10_000 + [0]

@@ -46,6 +46,7 @@ def rig(request, monkeypatch):
     if request.param == "cpu":
         from eagles.raster.cpu import CpuBackend
 
+        request.getfixturevalue("every_thread")
         return SimpleNamespace(backend=CpuBackend(), device="cpu", tolerance=1e-4)
     if request.param == "interpreted-triton":
         rig = request.getfixturevalue("interpreted")

@@ -42,13 +42,10 @@ def test_any_number_of_steps_works(small_scene, preset, steps):
     assert gaussians.attributes.isfinite().all()
 
 
-def test_the_seed_alone_decides_the_bytes(small_scene):
-    threads, first = numba.get_num_threads(), encoded(small_scene, steps=150)
+def test_the_seed_alone_decides_the_bytes(small_scene, every_thread):
+    first = encoded(small_scene, steps=150)
     numba.set_num_threads(1)
-    try:
-        assert encoded(small_scene, steps=150) == first
-    finally:
-        numba.set_num_threads(threads)
+    assert encoded(small_scene, steps=150) == first
     assert encoded(small_scene, steps=150, seed=1) != first
 
 
