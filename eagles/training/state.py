@@ -137,11 +137,11 @@ class State:
         if not len(order):  # training can recover from bad Gaussians, but not from none
             return
         sources, is_child = sources[order], (order >= survivors).nonzero()[:, 0]
-        self.latents = self.latents[sources]  # one table at a time, to spare memory
+        self.latents = self.latents.index_select(0, sources)  # one table at a time, to spare memory
         self.latents[is_child] = new_latents[order[is_child] - survivors]
-        self.first_moments = self.first_moments[sources]
-        self.second_moments = self.second_moments[sources]
-        self.statistics = self.statistics[sources]
+        self.first_moments = self.first_moments.index_select(0, sources)
+        self.second_moments = self.second_moments.index_select(0, sources)
+        self.statistics = self.statistics.index_select(0, sources)
         if children is not None:
             self.first_moments[is_child] = 0
             self.second_moments[is_child] *= children.inheritance
@@ -151,7 +151,7 @@ class State:
     def _spatial_keys(self, latents: Tensor) -> Tensor:
         """Negative for the rows that are not finite."""
         decoder = self.model().decoder
-        positions = latents @ decoder.weight[:, POSITION] + decoder.bias[POSITION]
+        positions = latents[:, POSITION] @ decoder.weight[POSITION, POSITION] + decoder.bias[POSITION]
         if not self.contracted:
             positions = self.measures.contraction.contract(positions)
         cells = ((positions.nan_to_num().clamp(-2, 2) + 2) * ORDER_CELLS).long()
@@ -184,7 +184,7 @@ class Block:
 class Coded:
     """Blocks that cover every attribute. Their order is that of the latents, and so of the file.
 
-    The higher harmonics come last.
+    The position comes first, and the higher harmonics last.
     """
 
     blocks: list[Block]
