@@ -52,30 +52,35 @@ class Corrections:
             return
         applied, gaussians = state.corrections, state.gaussians()
         distances, neighbours = self._neighbours(state)
-        exposure, poses = self._disagreements(state, gaussians, distances, neighbours)
-        if not (exposure or poses):
+        exposure, tint, poses = self._disagreements(state, gaussians, distances, neighbours)
+        if not (exposure or tint or poses):
             state.corrections = torch.zeros_like(applied)
             return
         measured = applied + self._survey(state, gaussians, range(views))
-        wanted = applied.new_tensor([exposure] * 3 + [poses] * 6)
-        measured = (measured - measured.mean(0)) * wanted
-        measured[:, LOG_GAINS] -= _sheen(measured[:, LOG_GAINS], neighbours[:, :GAIN_NEIGHBOURS])
+        measured -= measured.mean(0)
+        brightness, hue = (
+            part - _sheen(part, neighbours[:, :GAIN_NEIGHBOURS]) for part in _apart(measured[:, LOG_GAINS])
+        )
+        measured[:, LOG_GAINS] = brightness * exposure + hue * tint
         measured[:, MOTION] -= measured[neighbours, MOTION].mean(1) * min(1, SETTLED / state.step)
+        measured[:, MOTION] *= poses
         measured[:, SHIFT] *= SHIFT_KEPT
         state.corrections = measured
 
     def _disagreements(
         self, state: State, gaussians: Gaussians, distances: np.ndarray, neighbours: np.ndarray
-    ) -> tuple[bool, bool]:
-        """Whether a sample of neighbouring photos clearly differ in exposure, and in pose."""
+    ) -> tuple[bool, bool, bool]:
+        """Whether a sample of neighbouring photos clearly differ in exposure, in white balance, and in pose."""
         settings, sampled = self.recipe.corrections, np.s_[:: len(neighbours) // SAMPLED_PAIRS + 1, :2]
         surveyed, pairs = np.unique(neighbours[sampled], return_inverse=True)
         sample = state.corrections[surveyed] + self._survey(state, gaussians, surveyed.tolist())
-        ones, others = sample.cpu().numpy()[pairs.reshape(-1, 2).T]
+        ones, others = sample.cpu()[torch.from_numpy(pairs).view(-1, 2).T]
         gaps = (ones - others) / max(1, np.median(distances[sampled][:, 1]) / CLOSE) ** 0.5
         least_turn = max(LEAST_TURN, LEAST_PIXELS / self.targets.views[0].camera.focal[0])
+        brightness, hue = _apart(gaps[:, LOG_GAINS])
         return (
-            settings.exposure and _typical(gaps[:, LOG_GAINS]) > LEAST_GAIN,
+            settings.exposure and _typical(brightness) > LEAST_GAIN,
+            settings.exposure and _typical(hue) > LEAST_GAIN,
             settings.poses and _typical(gaps[:, TURN]) > least_turn,
         )
 
@@ -106,6 +111,12 @@ class Corrections:
             counted = counted if mask is None else counted & mask
             systems.append(_normal_equations(image, photo, counted, frame.depth, camera))
         return _solved(torch.stack(systems).cpu().double()).to(state.corrections)
+
+
+def _apart(log_gains: Tensor) -> tuple[Tensor, Tensor]:  # each [V, 3]
+    """What the channels have in common, which is exposure, and the rest, which is white balance."""
+    brightness = log_gains.mean(1, keepdim=True).expand_as(log_gains)
+    return brightness, log_gains - brightness
 
 
 def _sheen(log_gains: Tensor, neighbours: np.ndarray) -> Tensor:  # [V, 3], [V, K] -> [V, 3]
@@ -141,5 +152,5 @@ def _solved(systems: Tensor) -> Tensor:  # [V, 9, 10] -> [V, 9]
     return torch.linalg.solve(left + damping.diag_embed(), right)[..., 0]
 
 
-def _typical(vectors: np.ndarray) -> float:
-    return float(np.median(np.linalg.norm(vectors, axis=1)))
+def _typical(vectors: Tensor) -> float:
+    return float(vectors.norm(dim=1).quantile(0.5))
