@@ -70,7 +70,7 @@ class Corrections:
     def _disagreements(
         self, state: State, gaussians: Gaussians, distances: np.ndarray, neighbours: np.ndarray
     ) -> tuple[bool, bool, bool]:
-        """Whether a sample of neighbouring photos clearly differ in exposure, in white balance, and in pose."""
+        """Whether a sample of neighbouring photos clearly differ in exposure, white balance and pose."""
         settings, sampled = self.recipe.corrections, np.s_[:: len(neighbours) // SAMPLED_PAIRS + 1, :2]
         surveyed, pairs = np.unique(neighbours[sampled], return_inverse=True)
         sample = state.corrections[surveyed] + self._survey(state, gaussians, surveyed.tolist())
