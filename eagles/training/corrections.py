@@ -13,6 +13,7 @@ import torch
 from scipy.spatial import KDTree
 from torch import Tensor
 
+from eagles.capture.scattering import positions_and_headings
 from eagles.model.camera import Camera
 from eagles.model.gaussians import Gaussians
 from eagles.raster import rasterize
@@ -86,12 +87,9 @@ class Corrections:
 
     def _neighbours(self, state: State) -> tuple[np.ndarray, np.ndarray]:  # each [V, K]
         """Distances and indices of the photos taken from nearest by, and most nearly the same way."""
-        cameras = [view.camera for view in self.targets.views]
-        places = [
-            torch.cat([c.position / state.measures.extent, c.camera_from_world[2, :3]]) for c in cameras
-        ]
-        tree = KDTree(torch.stack(places).numpy())
-        return tree.query(tree.data, min(POSE_NEIGHBOURS, len(cameras)))
+        positions, headings = positions_and_headings(self.targets.views)
+        places = np.hstack([positions / state.measures.extent, headings])
+        return KDTree(places).query(places, min(POSE_NEIGHBOURS, len(places)))
 
     @torch.no_grad()
     def _survey(self, state: State, gaussians: Gaussians, views: Sequence[int]) -> Tensor:  # [len(views), 9]
