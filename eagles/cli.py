@@ -13,7 +13,7 @@ from typing import TypeVar
 
 import tyro
 
-from eagles.errors import EaglesError
+from eagles.errors import EaglesError, if_memory_runs_out
 
 Options = TypeVar("Options")
 
@@ -35,7 +35,8 @@ def run_command(
     logger.handlers = [logging.StreamHandler()]
     logger.setLevel(logging.INFO)
     try:
-        command(_parse(program, options_type, arguments))
+        with if_memory_runs_out("close other programs, or give a smaller input"):
+            command(_parse(program, options_type, arguments))
     except (EaglesError, OSError) as error:
         sys.exit(f"{program}: {' '.join(str(error).splitlines())}")
     except KeyboardInterrupt:

@@ -49,7 +49,11 @@ class Lens:
     @property
     def is_valid(self) -> bool:
         numbers = (*self.size, *self.focal, *self.principal_point)
-        if not np.isfinite(numbers).all() or min(*self.size, *self.focal) <= 0:
+        if not np.isfinite(numbers).all() or min(self.size) <= 0:
+            return False
+        # In sides of the picture, far beyond any fisheye, telescope or crop.
+        focal, centre = np.divide(self.focal, self.size), np.divide(self.principal_point, self.size)
+        if focal.min() < 1e-3 or focal.max() > 1e4 or np.abs(centre).max() > 1e3:
             return False
         return self.project is None or bool(np.isfinite(self.project(np.array([[1e-3, 1e-3, 1]]))).all())
 

@@ -15,6 +15,7 @@ from eagles.capture.triangulation import starting_points
 from eagles.capture.unposed import survey_photos, survey_video
 from eagles.capture.views import make_views
 from eagles.errors import EaglesError
+from eagles.model.gaussians import FARTHEST
 from eagles.model.scene import Scene, View
 from eagles.run_folder import HOLDOUT, MAX_WIDTH
 
@@ -39,7 +40,9 @@ def load_scene(
     path, workspace = Path(path).expanduser(), Path(workspace) if workspace else None
     survey = _survey(path, holdout, workspace)
     survey = replace(survey, shots=sorted(survey.shots, key=lambda shot: shot.name))
-    points = survey.points[np.isfinite(survey.points).all(1)]
+    if lost := [shot.name for shot in survey.shots if not np.abs(shot.position).max() < FARTHEST]:
+        raise EaglesError(f"{path} puts {lost[0]} impossibly far away; correct its pose, or remove it")
+    points = survey.points[(np.abs(survey.points) < FARTHEST).all(1)]
     shift = _recentring(survey.shots, points)
 
     views = make_views(survey, shift, max_width, workspace)
@@ -58,7 +61,7 @@ def load_scene(
         points = starting_points(training, points, workspace)
     positions, colours = (torch.from_numpy(part).float().contiguous() for part in np.hsplit(points, 2))
     x, y, z = (shift + survey.origin).tolist()
-    return Scene(training, held_out, positions, colours, (x, y, z))
+    return Scene(training, held_out, positions, colours, (x, y, z), max_width)
 
 
 def _survey(path: Path, holdout: int, workspace: Path | None) -> Survey:

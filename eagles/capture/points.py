@@ -23,7 +23,7 @@ def read_points(path: Path) -> np.ndarray:  # [P, 6] float64 position, RGB in [0
     colours = structured_to_unstructured(vertices[CHANNELS], np.float64)
     is_fraction = vertices.dtype["red"].kind == "f" and colours.max(initial=0) <= 1
     white = 1 if is_fraction else 65535 if colours.max(initial=0) > 255 else 255
-    return np.column_stack([positions, colours / white])
+    return np.column_stack([positions, (colours / white).clip(0, 1)])
 
 
 def write_points(path: Path, points: np.ndarray) -> None:  # [P, 6] position, RGB in [0, 1]

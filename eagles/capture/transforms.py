@@ -195,7 +195,9 @@ def _lens(frame: Frame, photo: Path) -> Lens:
         model == "OPENCV_FISHEYE",
     )
     if not lens.is_valid:
-        raise ValueError(f"{frame['file_path']} needs a positive w, h, and fl_x or camera_angle_x")
+        raise ValueError(
+            f"{frame['file_path']} needs a positive w and h, and fl_x in pixels or camera_angle_x"
+        )
     return lens
 
 

@@ -11,6 +11,7 @@ from eagles.model.camera import MAX_PIXELS, Camera
 from eagles.model.gaussians import Staging, attribute_count
 from eagles.model.latents import MAX_LATENTS, Contraction, Decoder
 
+_STAGING = "<3d?IH"  # origin, trained on, widest photo, cameras
 _CAMERA = "<12f4d2I"
 Numbers = TypeVar("Numbers", tuple, np.ndarray)
 
@@ -42,7 +43,8 @@ def _finite(numbers: Numbers) -> Numbers:
 
 
 def pack_staging(staging: Staging) -> bytes:
-    parts = [struct.pack("<3d?H", *staging.origin, staging.trained_on, len(staging.cameras))]
+    max_width = min(staging.max_width or 0, MAX_PIXELS)
+    parts = [struct.pack(_STAGING, *staging.origin, staging.trained_on, max_width, len(staging.cameras))]
     for name, camera in staging.cameras.items():
         pose, text = camera.camera_from_world[:3].flatten().tolist(), name.encode(errors="replace")
         parts += [struct.pack("<H", len(text)), text]
@@ -53,7 +55,7 @@ def pack_staging(staging: Staging) -> bytes:
 
 
 def read_staging(reader: Reader) -> Staging:
-    x, y, z, trained_on, count = reader.unpack("<3d?H")
+    x, y, z, trained_on, max_width, count = reader.unpack(_STAGING)
     cameras = {}
     for _ in range(count):
         name = reader.take(*reader.unpack("<H")).decode()
@@ -63,7 +65,7 @@ def read_staging(reader: Reader) -> Staging:
         cameras[name] = Camera(
             torch.tensor([*pose, 0, 0, 0, 1]).view(4, 4), (fx, fy), (cx, cy), width, height
         )
-    return Staging(cameras, (x, y, z), trained_on)
+    return Staging(cameras, (x, y, z), trained_on, max_width or None)
 
 
 def pack_decoder(decoder: Decoder) -> bytes:

@@ -10,7 +10,7 @@ from eagles import codec
 from eagles.compression.cameras import CHOSEN
 from eagles.compression.renders import RenderedScene
 from eagles.compression.tuning import pruning_step, recipe_for, starting_state, suited_to, tune
-from eagles.errors import EaglesError
+from eagles.errors import EaglesError, if_memory_runs_out
 from eagles.evaluation.photos import load_capture
 from eagles.evaluation.record import MISMATCH, run_of
 from eagles.evaluation.scores import score_views
@@ -18,7 +18,7 @@ from eagles.files import write_whole
 from eagles.formats import splat_file
 from eagles.model.gaussians import Gaussians, Splats
 from eagles.model.scene import Scene
-from eagles.raster import choose_device, if_memory_runs_out
+from eagles.raster import choose_device
 from eagles.training.coding import coding_for
 from eagles.training.progress import Bar
 from eagles.training.recipe import Recipe

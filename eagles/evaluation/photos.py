@@ -17,17 +17,16 @@ def load_capture(ckpt: Path, staging: Staging, data: Path | None = None, holdout
     The held-out photos are those that the file names, even if others have been added since training.
     `holdout` splits the capture anew, which a run does not allow.
     """
-    run = run_of(ckpt)
+    run, max_width = run_of(ckpt), staging.max_width or MAX_WIDTH
     if run is None:
         if data is None:
             raise EaglesError(f"{ckpt} is not a run, so it has no photos; pass --data")
-        scene = _moved(load_scene(data, HOLDOUT if holdout is None else holdout, _width(staging)), staging)
+        scene = _moved(load_scene(data, HOLDOUT if holdout is None else holdout, max_width), staging)
         return _split_as_stored(scene, staging, data) if holdout is None and staging.cameras else scene
 
-    config = run.read_config()
-    trained_with, max_width = config.get("holdout"), config.get("max_width")
-    if not (isinstance(trained_with, int) and isinstance(max_width, int)):
-        raise EaglesError(f"{run.config_file} must give holdout and max_width as whole numbers")
+    trained_with = run.read_config().get("holdout")
+    if not isinstance(trained_with, int):
+        raise EaglesError(f"{run.config_file} must give holdout as a whole number")
     if holdout not in (None, trained_with):
         raise EaglesError(f"{run.path} was trained with --holdout {trained_with}; leave the option out")
     if data is None:
@@ -36,14 +35,6 @@ def load_capture(ckpt: Path, staging: Staging, data: Path | None = None, holdout
             raise EaglesError(f"the photos of {run.path} are no longer at {data}; pass --data")
     scene = _moved(load_scene(data, trained_with, max_width, run.workspace), staging)
     return _split_as_stored(scene, staging, data)
-
-
-def _width(staging: Staging) -> int:
-    """What the file was trained at. An upright camera does not tell, as its photo may lie sideways."""
-    cameras = staging.cameras.values()
-    if not cameras or any(camera.height > camera.width for camera in cameras):
-        return MAX_WIDTH
-    return max(camera.width for camera in cameras)
 
 
 def _split_as_stored(scene: Scene, staging: Staging, data: Path) -> Scene:

@@ -20,7 +20,7 @@ from eagles.errors import EaglesError
 from eagles.files import replacing
 from eagles.formats import ply, sog, splat, spz
 from eagles.maths.harmonics import MAX_DEGREE
-from eagles.model.gaussians import Gaussians, Splats, attribute_count
+from eagles.model.gaussians import FARTHEST, Gaussians, Splats, attribute_count
 from eagles.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
@@ -118,6 +118,7 @@ def _drawable(gaussians: Gaussians) -> Gaussians:
     gaussians.opacity_logits.clamp_(-LOG_LIMIT, LOG_LIMIT)
     lengths = gaussians.rotations.norm(dim=1)
     valid = torch.isfinite(attributes.sum(dim=1) + lengths) & (lengths > 0)
+    valid &= gaussians.positions.abs().amax(dim=1) < FARTHEST
     if not valid.all():
         log.warning(f"{int((~valid).sum()):,} Gaussians with NaN, infinite or empty values were left out")
         attributes = attributes[valid]

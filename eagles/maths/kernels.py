@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+import logging
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -12,6 +13,8 @@ import numba
 import numpy as np
 from numba.core.cpu_options import FastMathOptions
 from numba.extending import intrinsic, register_jitable
+
+log = logging.getLogger(__name__)
 
 Function = Callable[..., Any]
 _body: Any = None  # each entry sees its own; see `_compile`
@@ -65,7 +68,17 @@ def _compile(run: Function, body: Function, parallel: bool) -> Function:
     # So the body goes in as a global, and the closure holds only the digest of the sources.
     run = FunctionType(run.__code__, {**globals(), "_body": body}, closure=run.__closure__)
     run.__qualname__ = f"{body.__module__}.{body.__name__}"  # names its cache files
-    return numba.njit(cache=True, nogil=True, parallel=parallel, **_OPTIONS)(run)
+    compiled = numba.njit(nogil=True, parallel=parallel, **_OPTIONS)(run)
+    try:
+        compiled.enable_caching()
+    except RuntimeError:  # neither the package nor the user's cache folder can be written to
+        _say_uncached()
+    return compiled
+
+
+@cache
+def _say_uncached() -> None:
+    log.warning("Compiled kernels cannot be kept, so each run compiles them; set NUMBA_CACHE_DIR to a folder")
 
 
 @cache

@@ -20,6 +20,7 @@ HIGHER_HARMONICS = slice(14, None)
 ATTRIBUTES = POSITION, LOG_SCALE, ROTATION, OPACITY_LOGIT, BASE_COLOUR, HIGHER_HARMONICS
 
 MAX_GAUSSIANS = 20_000_000  # files that claim more are refused
+FARTHEST = 1e15  # scene units from the origin; further out, squared distances overflow float32
 
 
 def attribute_count(degree: int) -> int:
@@ -95,6 +96,7 @@ class Staging:
     cameras: dict[str, Camera] = field(default_factory=dict)  # by photo name, in order; may be empty
     origin: tuple[float, float, float] = (0.0, 0.0, 0.0)  # add to positions to reach the input's frame
     trained_on: bool = False  # whether those cameras' photos were trained on, and so cannot be scored
+    max_width: int | None = None  # that wider photos were scaled down to, if it is known
 
 
 @dataclass(frozen=True, eq=False)

@@ -42,10 +42,10 @@ class Scene:
     points: Tensor  # [P, 3] float32 world frame, at least four
     point_colours: Tensor  # [P, 3] float32 RGB in [0, 1]
     origin: tuple[float, float, float] = (0.0, 0.0, 0.0)  # add to positions to reach the input's frame
+    max_width: int | None = None  # that wider photos were scaled down to
 
     def staging(self) -> Staging:
         """What a file of this scene keeps of it: the held-out cameras, or else a spread of the others."""
         views = self.held_out_views or self.training_views[:: len(self.training_views) // SHOWN_VIEWS + 1]
-        return Staging(
-            {view.name: view.camera for view in views}, self.origin, trained_on=not self.held_out_views
-        )
+        cameras = {view.name: view.camera for view in views}
+        return Staging(cameras, self.origin, not self.held_out_views, self.max_width)

@@ -2,8 +2,6 @@
 
 import functools
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib.util import find_spec
 
 import torch
@@ -24,17 +22,6 @@ def choose_device(name: str | None = None) -> torch.device:
     device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
     backend_for(device)
     return device
-
-
-@contextmanager
-def if_memory_runs_out(advice: str) -> Iterator[None]:
-    try:
-        yield
-    except (MemoryError, RuntimeError) as error:
-        # torch has a type for the GPU's running out, but only a message for the CPU's.
-        if isinstance(error, MemoryError | torch.OutOfMemoryError) or "CPUAllocator" in str(error):
-            raise EaglesError(f"memory ran out; {advice}") from error
-        raise
 
 
 @functools.cache

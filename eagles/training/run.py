@@ -14,12 +14,11 @@ from filelock import FileLock, Timeout
 from eagles import codec
 from eagles.capture import load_scene
 from eagles.demo import write_demo
-from eagles.errors import EaglesError
+from eagles.errors import EaglesError, if_memory_runs_out
 from eagles.evaluation.record import readable_metrics
 from eagles.evaluation.scores import score_views
 from eagles.files import write_whole
 from eagles.model.scene import Scene
-from eagles.raster import if_memory_runs_out
 from eagles.run_folder import DEMO_MARK, RunFolder
 from eagles.training.checkpoint import load_checkpoint, save_checkpoint
 from eagles.training.config import Config, new_run, refuse_if_taken, write_config

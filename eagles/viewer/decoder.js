@@ -190,7 +190,7 @@ function readHeader(bytes) {
   check(count <= Math.min(MAX_GAUSSIANS, bytes.length) && depth <= 21);
   const corner = take(Int32Array, 3);
   const [streamLength] = take(Uint32Array);
-  take(Uint8Array, 25); // the origin, and whether the cameras were trained on
+  take(Uint8Array, 29); // the origin, and how the cameras were trained
   for (let [cameras] = take(Uint16Array); cameras > 0; cameras--) take(Uint8Array, take(Uint16Array)[0] + 88);
   const [latentCount, attributeCount] = take(Uint8Array, 2);
   const [centre, [radius], bias] = [take(Float64Array, 3), take(Float64Array), take(Float32Array, attributeCount)];

@@ -13,6 +13,7 @@ import pytest
 from PIL import Image
 
 from eagles import codec, export, train
+from eagles.demo import write_demo
 from eagles.eval import main
 from eagles.formats import export_splats, load_splats
 from eagles.model.gaussians import Splats, Staging
@@ -162,7 +163,9 @@ def test_files_score_as_their_run_does(run, evaluate):
         evaluate("a.ply")
 
 
-def test_a_file_is_scored_at_the_width_that_it_was_trained_at(run, evaluate):
+@pytest.mark.parametrize("size", [(64, 48), (48, 64)])
+def test_a_file_is_scored_at_the_width_that_it_was_trained_at(run, evaluate, size):
+    write_demo(Path("scene"), photos=10, size=size, points=500)
     train.main(["--data", "scene", "--out", "narrow", "--steps", "5", "--max-width", "32"])
     copied = evaluate(shutil.copy("narrow/scene.eagles", "a.eagles"), "--data", "scene")
     assert copied["mean"]["psnr"] == pytest.approx(metrics(Path("narrow"))["psnr"], abs=0.001)

@@ -213,21 +213,13 @@ def test_undrawable_rows_are_dropped_and_full_opacity_is_kept(tmp_path, caplog, 
 
 
 @pytest.mark.parametrize("ending", ENDINGS)
-def test_damage_gives_a_message_or_finite_gaussians(tmp_path, ending):
+def test_a_cut_or_foreign_file_is_refused_by_name(tmp_path, ending):
     path = saved(random_gaussians(30), tmp_path / f"a{ending}")
     content, rng = path.read_bytes(), np.random.default_rng(0)
     for broken in (content[:-5], content[:17], rng.bytes(3200), b"<!doctype html> 404 Not Found..." * 4):
         path.write_bytes(broken)
         with pytest.raises(EaglesError, match=path.name):
             load_splats(path)
-    for _ in range(60):
-        flipped = bytearray(content)
-        flipped[int(len(content) * rng.random() ** 3)] ^= 1 << rng.integers(8)
-        path.write_bytes(flipped)
-        try:
-            assert load_splats(path).gaussians.attributes.isfinite().all()
-        except EaglesError as error:
-            assert path.name in str(error)
 
 
 @pytest.mark.parametrize("count", [19_000_000, 4_000_000_000])

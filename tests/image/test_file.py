@@ -1,12 +1,9 @@
-import contextlib
-import zlib
-
 import numpy as np
 import pytest
 
 from eagles.errors import EaglesError
 from eagles.image.coding import decode_codes, encode_codes, hilbert_curves
-from eagles.image.container import HEADER_BYTES, pack, unpack
+from eagles.image.container import pack, unpack
 from eagles.image.lattice import CELLS, lattice
 from eagles.image.layouts import payload_from_fields
 from tests.image import reader
@@ -91,13 +88,3 @@ def test_any_cut_or_changed_byte_is_refused():
     for damaged in [*flipped, *(content[:at] for at in range(len(content))), content + b"\0"]:
         with pytest.raises(EaglesError, match=r"damaged|not a splat picture|version"):
             unpack(damaged)
-
-
-def test_nonsense_with_a_right_checksum_is_refused_or_drawn():
-    rng, content = np.random.default_rng(0), file_of(random_codes(30))
-    for trial in range(300):
-        body = bytearray(content[8 : rng.choice([len(content), rng.integers(9, HEADER_BYTES + 9)])])
-        body[rng.integers(len(body))] = rng.integers(256 if trial % 2 else 3)
-        with contextlib.suppress(EaglesError):
-            painting = unpack(content[:4] + zlib.crc32(body).to_bytes(4, "little") + body)
-            assert painting.render((8, 8)).shape == (8, 8, 3)

@@ -1,3 +1,4 @@
 from tests.evaluation.runs import run, trained
+from tests.viewer.javascript import in_javascript
 
-__all__ = ["run", "trained"]
+__all__ = ["in_javascript", "run", "trained"]

@@ -1,7 +1,3 @@
-import shutil
-import subprocess
-from importlib.resources import files
-
 import numpy as np
 import pytest
 import torch
@@ -11,33 +7,15 @@ from eagles import codec
 from eagles.model.gaussians import Staging
 from eagles.model.latents import Decoder, LatentGaussians
 from eagles.training.recipe import preset_names
+from tests.viewer.javascript import needs_node
 
-pytestmark = pytest.mark.skipif(not shutil.which("node"), reason="needs Node.js")
-
-DRIVER = """
-    import { readFileSync } from "node:fs";
-    const scene = decodeEagles(readFileSync(0));
-    const rows = Array.from({ length: scene.count }, (_, i) => [...scene.latents(i), ...scene.attributes(i)]);
-    process.stdout.write(new Uint8Array(new Float32Array(rows.flat()).buffer));
-"""
-
-
-@pytest.fixture(scope="module")
-def in_javascript(tmp_path_factory):
-    script = tmp_path_factory.mktemp("decoder") / "decode.mjs"
-    script.write_text((files("eagles.viewer") / "decoder.js").read_text() + DRIVER)
-    return lambda content: subprocess.run(["node", script], input=content, capture_output=True)
+pytestmark = needs_node
 
 
 def assert_same(content, in_javascript):
-    model = codec.decode(content)[0]
-    attributes = model.decode().attributes.numpy()
-    result = in_javascript(content)
-    assert not result.returncode, result.stderr
-    width = model.latents.shape[1]
-    table = np.frombuffer(result.stdout, np.float32).reshape(len(model), width + attributes.shape[1])
-    assert np.array_equal(table[:, :width], model.latents)
-    assert np.allclose(table[:, width:], attributes, rtol=1e-3, atol=1e-4)
+    model, (latents, attributes) = codec.decode(content)[0], in_javascript(content)
+    assert np.array_equal(latents, model.latents)
+    assert np.allclose(attributes, model.decode().attributes, rtol=1e-3, atol=1e-4)
 
 
 @pytest.mark.parametrize("preset", preset_names())
@@ -74,4 +52,5 @@ def test_both_decoders_agree_on_extreme_tables(in_javascript, count, reach, roun
 def test_damage_is_refused(in_javascript):
     content = extreme_file(100, 9, "1" * 14)
     for damaged in (content[:-1], content[:9], content[:99] + bytes([content[99] ^ 1]) + content[100:]):
-        assert b"Error: The scene is damaged" in in_javascript(damaged).stderr
+        with pytest.raises(ValueError, match="Error: The scene is damaged"):
+            in_javascript(damaged)
