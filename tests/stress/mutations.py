@@ -7,7 +7,7 @@ import re
 import struct
 import time
 
-SECONDS = float(os.environ.get("EAGLES_FUZZ_SECONDS", 0))  # for each test; a quick, fixed set if not given
+SECONDS = float(os.environ.get("EAGLES_FUZZ_SECONDS", 0))  # of CPU a test; else a quick, fixed set
 QUICK_TRIALS = 120
 INTEGERS = (
     0,
@@ -50,9 +50,9 @@ TOKEN = re.compile(rb'"[^"\n]{0,40}"|[-\w.+]+')
 
 def trials():
     """A random generator for each. The test's report names the last, so that it can be repeated."""
-    end, number = time.monotonic() + SECONDS, 0
+    end, number = time.process_time() + SECONDS, 0
     try:
-        while time.monotonic() < end if SECONDS else number < QUICK_TRIALS:
+        while time.process_time() < end if SECONDS else number < QUICK_TRIALS:
             yield random.Random(number)
             number += 1
     finally:
