@@ -6,8 +6,9 @@ import cv2
 import numpy as np
 from scipy.optimize import minimize_scalar
 
+from eagles.capture.nearest import two_nearest
+
 RATIO = 0.8  # of the best match's distance to the runner-up's
-ROWS_AT_ONCE = 512  # so that their similarities stay in the cache
 
 
 @dataclass(frozen=True)
@@ -39,14 +40,7 @@ def match(first: np.ndarray, second: np.ndarray) -> np.ndarray:  # two sets of d
     """Each feature's nearest, where it stands out from the runner-up and no other feature is nearer to it."""
     if min(len(first), len(second)) < 2:
         return np.empty((0, 2), int)
-    nearest, best, runner_up = np.empty(len(first), int), np.empty(len(first)), np.empty(len(first))
-    for start in range(0, len(first), ROWS_AT_ONCE):
-        part = slice(start, start + ROWS_AT_ONCE)
-        similarity = first[part] @ second.T
-        nearest[part] = similarity.argmax(1)
-        winners = np.arange(len(similarity)), nearest[part]
-        best[part], similarity[winners] = similarity[winners], -1
-        runner_up[part] = similarity.max(1)
+    nearest, best, runner_up = two_nearest(first, second)
     best_first = np.argsort(-best, kind="stable")
     claims = best_first[np.unique(nearest[best_first], return_index=True)[1]]
     distinct = claims[1 - best[claims] < RATIO**2 * (1 - runner_up[claims])]
