@@ -184,7 +184,8 @@ def code_columns(
         padded, lengths = np.zeros((count + 1, width), np.int32), np.zeros(count + 1, np.uint8)
     else:
         lengths = _lengths(padded := _padded(values))
-    first_flag = _code_first_flag(coder, rans.new_number_models(1), lengths)
+    first_flag = int((np.bincount(lengths).cumsum() <= RARE_ENDING * len(lengths)).sum())
+    first_flag = _code_first_flag(coder, rans.new_number_models(1), first_flag)
     models, flags = (
         rans.new_number_models(width * SPREADS * OFFSETS),
         rans.new_models(width * ENDINGS * VIGOURS),
@@ -194,6 +195,5 @@ def code_columns(
 
 
 @kernel
-def _code_first_flag(coder: rans.Coder, models: np.ndarray, lengths: np.ndarray) -> int:
-    ended = np.bincount(lengths).cumsum()
-    return rans.code_number(coder, models, 0, (ended <= RARE_ENDING * len(lengths)).sum())
+def _code_first_flag(coder: rans.Coder, models: np.ndarray, first_flag: int) -> int:
+    return rans.code_number(coder, models, 0, first_flag)

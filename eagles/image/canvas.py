@@ -4,9 +4,8 @@ import math
 from typing import Any, TypeAlias
 
 import numpy as np
-from numba.extending import register_jitable
 
-from eagles.maths.kernels import FAST_MATH, inlined, kernel
+from eagles.maths.kernels import inlined, kernel
 from eagles.maths.lanes import LOG2_E, WIDTH, Lanes, broadcast, exp2_in_range, load, maximum, minimum, store
 
 Canvas: TypeAlias = np.ndarray  # [H / 4, W / 4, 4, 16] float32: three channels, then each pixel's weight
@@ -26,9 +25,6 @@ WEIGHT = 3 * WIDTH  # where a block's weights start
 REACH = 3.0  # standard deviations
 TAIL = math.exp(-(REACH**2) / 2)  # taken off the bell, so that it ends without a step
 _PIXEL_CENTRES = np.indices((SIDE, SIDE), np.float32)[::-1].ravel() + np.float32(0.5)
-
-# Like `inlined`, for a function that is called from too many places to copy into each.
-subroutine = register_jitable(_nrt=False, fastmath=FAST_MATH, error_model="numpy")
 
 
 def to_canvas(channels: np.ndarray, weights: np.ndarray) -> Canvas:  # [H, W, 3], [H, W]

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from eagles.image.canvas import subroutine
 from eagles.image.lattice import (
     CELLS,
     CODE_INTEGERS,
@@ -25,7 +24,7 @@ from eagles.image.lattice import (
 )
 from eagles.image.painting import Size
 from eagles.maths import rans
-from eagles.maths.kernels import inlined, kernel
+from eagles.maths.kernels import inlined, kernel, subroutine
 from eagles.maths.rans import SYMBOLS, Coder, bit_length, code_symbol
 
 MAX_SPLATS = 2**15 - 1

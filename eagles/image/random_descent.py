@@ -27,7 +27,6 @@ from eagles.image.canvas import (
     outline,
     row_ellipse,
     row_span,
-    subroutine,
     to_canvas,
     whole,
 )
@@ -35,7 +34,7 @@ from eagles.image.container import pack
 from eagles.image.layouts import expand, field_bits, payload_from_fields
 from eagles.image.painting import Size
 from eagles.image.target import Target
-from eagles.maths.kernels import inlined, kernel
+from eagles.maths.kernels import inlined, kernel, subroutine
 from eagles.maths.lanes import WIDTH, broadcast, load, store, total
 
 ROUNDS = 100

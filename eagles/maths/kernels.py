@@ -10,9 +10,10 @@ from types import FunctionType
 from typing import Any
 
 import numba
-import numpy as np
 from numba.core.cpu_options import FastMathOptions
-from numba.extending import intrinsic, register_jitable
+from numba.extending import register_jitable
+
+from eagles.maths.threads import bound, spread
 
 log = logging.getLogger(__name__)
 
@@ -21,12 +22,17 @@ _body: Any = None  # each entry sees its own; see `_compile`
 
 # NaN and infinity keep their meaning, since kernels test for them.
 FAST_MATH = FastMathOptions({"contract", "nsz", "arcp"})
-_OPTIONS = {"fastmath": FAST_MATH, "error_model": "numpy"}
+_OPTIONS = {"fastmath": FAST_MATH, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def inlined(function: Function) -> Function:
     """A function for kernels to call. It cannot allocate, so it counts no references to its arrays."""
     return register_jitable(forceinline=True, _nrt=False, **_OPTIONS)(function)
+
+
+def subroutine(function: Function) -> Function:
+    """Like `inlined`, for a function that is called from too many places to copy into each."""
+    return register_jitable(_nrt=False, **_OPTIONS)(function)
 
 
 def kernel(function: Function) -> Function:
@@ -38,37 +44,32 @@ def kernel(function: Function) -> Function:
         _ = version
         return _body(*arguments)
 
-    return _compile(run, function, parallel=False)
+    return _compile(run, function)
 
 
 def parallel_kernel(job: Function) -> Function:
     """Turns `job(index, *arguments)` into `run(count, *arguments)`, which does jobs 0 to count - 1.
 
-    Each thread takes the next job when it is free, so jobs must write to separate places.
+    Jobs run on all threads, so they must write to separate places.
     Arguments are arrays and scalars, and a job cannot allocate.
     """
-    register_jitable(_nrt=False, **_OPTIONS)(job)
+    body = numba.njit(_nrt=False, no_cpython_wrapper=True, **_OPTIONS)(job)
     version = _source_digest(Path(inspect.getfile(job)).parent)
 
     def run(count: int, threads: int, *arguments: Any) -> None:
         _ = version
-        taken = np.zeros(1, np.int64)
-        for _thread in numba.prange(threads):
-            index = _take(taken)
-            while index < count:
-                _body(index, *arguments)
-                index = _take(taken)
+        spread(count, threads, bound(_body, arguments))
 
-    compiled = _compile(run, job, parallel=True)
+    compiled = _compile(run, body)
     return lambda count, *arguments: compiled(count, numba.get_num_threads(), *arguments)
 
 
-def _compile(run: Function, body: Function, parallel: bool) -> Function:
+def _compile(run: Function, body: Function) -> Function:
     # numba keys its cache by a pickle of the closure, which for a function differs from process to process.
     # So the body goes in as a global, and the closure holds only the digest of the sources.
     run = FunctionType(run.__code__, {**globals(), "_body": body}, closure=run.__closure__)
     run.__qualname__ = f"{body.__module__}.{body.__name__}"  # names its cache files
-    compiled = numba.njit(nogil=True, parallel=parallel, **_OPTIONS)(run)
+    compiled = numba.njit(nogil=True, **_OPTIONS)(run)
     try:
         compiled.enable_caching()
     except RuntimeError:  # neither the package nor the user's cache folder can be written to
@@ -88,12 +89,3 @@ def _source_digest(package: Path) -> str:
     constants = [*root.glob("maths/*.py"), *root.glob("model/*.py"), root / "raster" / "contract.py"]
     sources = sorted({*package.glob("*.py"), *constants})
     return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
-
-
-@intrinsic
-def _take(_: Any, counter: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        first = context.make_array(counter)(context, builder, arguments[0]).data
-        return builder.atomic_rmw("add", first, context.get_constant(numba.int64, 1), "monotonic")
-
-    return numba.int64(counter), emit

@@ -33,7 +33,15 @@ class _Scalars(msgspec.Struct, forbid_unknown_fields=True):
     initial_count: int
 
     def __post_init__(self) -> None:
-        if not (0 <= self.adam_start <= self.step and self.seed >= 0 and self.measures.clearings):
+        measures = self.measures
+        sizes = (
+            measures.extent,
+            measures.contraction.radius,
+            measures.pixel,
+            measures.pixels,
+            len(measures.clearings),
+        )
+        if not (0 <= self.adam_start <= self.step and self.seed >= 0 and min(sizes) > 0):
             raise ValueError("its counts are impossible")
 
 
