@@ -1,11 +1,13 @@
 """What the commands share: parsing their options and reporting failures in one line."""
 
 import atexit
+import errno
 import gc
 import io
 import logging
 import re
 import sys
+import threading
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stderr
 from itertools import takewhile
@@ -18,6 +20,11 @@ from eagles.errors import EaglesError, if_memory_runs_out
 Options = TypeVar("Options")
 
 INTERRUPTED = 130
+WAYS_OUT = {
+    errno.ENOSPC: "make room, or write to another disk",
+    errno.EROFS: "write somewhere else",
+    errno.EACCES: "change its permissions, or use another place",
+}
 
 
 def run_command(
@@ -31,6 +38,7 @@ def run_command(
     # Importing torch makes a million objects, which the collector would otherwise walk again and again.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    threading.excepthook = _report_from_thread
     program, logger = program or f"eagles {name}", logging.getLogger("eagles")
     logger.handlers = [logging.StreamHandler()]
     logger.setLevel(logging.INFO)
@@ -38,9 +46,22 @@ def run_command(
         with if_memory_runs_out("close other programs, or give a smaller input"):
             command(_parse(program, options_type, arguments))
     except (EaglesError, OSError) as error:
-        sys.exit(f"{program}: {' '.join(str(error).splitlines())}")
+        sys.exit(f"{program}: {' '.join(_explained(error).splitlines())}")
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
+
+
+def _explained(error: Exception) -> str:
+    if not (isinstance(error, OSError) and error.strerror):
+        return str(error)
+    cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return f"{cause}; {WAYS_OUT.get(error.errno or 0, 'check the path and its disk')}"
+
+
+def _report_from_thread(failure: threading.ExceptHookArgs) -> None:
+    """TensorBoard's thread hands a full disk to the main one, and would print a traceback as well."""
+    if not isinstance(failure.exc_value, OSError):
+        threading.__excepthook__(failure)
 
 
 def _parse(program: str, options_type: type[Options], arguments: Sequence[str] | None) -> Options:

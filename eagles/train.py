@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from eagles.cli import run_command
+from eagles.files import write_whole
 from eagles.run_folder import RunFolder, command_line
 from eagles.training.config import Options, plan
 
@@ -18,10 +19,17 @@ def train(options: Options) -> None:
 
     with joined(device := choose_device(options.device)) as ranks:
         if planned is None:
-            return follow(ranks, device)
+            follow(ranks, device)
+            return
         view_at = (options.host, options.port) if options.view else None
         run, metrics = carry_out(*planned, device, options.resume, view_at, ranks)
-    return _report(run, metrics)
+    _report(run, metrics)
+    if options.page:
+        from eagles.viewer.sharing import make_page
+
+        write_whole(options.page, page := make_page(run.path))
+        print(f"{options.page}: {len(page) / 1e6:.2f} MB, for a browser or any static host")
+    print(f"Next: {command_line('render --ckpt', run.path)}")
 
 
 def _report(run: RunFolder, metrics: dict[str, Any]) -> None:
@@ -33,7 +41,6 @@ def _report(run: RunFolder, metrics: dict[str, Any]) -> None:
     if metrics["train_seconds"] is not None:
         minutes, seconds = divmod(round(metrics["train_seconds"]), 60)
         print(f"Trained in {minutes} min {seconds} s")
-    print(f"Next: {command_line('render --ckpt', run.path)}")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -62,6 +62,8 @@ def write_video(path: Path, frames: Iterable[np.ndarray], fps: float) -> None:
             try:
                 container.mux(stream.encode(frame))
             except av.FFmpegError as error:
+                if isinstance(error, OSError):
+                    raise
                 raise EaglesError(f"cannot write a {width}x{height} video to {path}: {error}") from error
         container.mux(stream.encode())
 

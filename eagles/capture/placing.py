@@ -29,6 +29,7 @@ logger = logging.getLogger(__name__)
 
 LONGEST_SIDE = 1600  # pixels, for finding features
 MOST_FEATURES = 4000  # a photo
+SCRATCH_MB = 2  # a photo
 FEWEST_MATCHES = 15
 SAMPLED_MATCHES = 250  # at least
 # The most trials are enough if half the matches are right, and unrelated photos use them all.
@@ -80,6 +81,11 @@ def place_photos(
     model.parent.mkdir(parents=True, exist_ok=True)
     for abandoned in model.parent.glob(".partial-*"):  # by a killed run
         shutil.rmtree(abandoned, ignore_errors=True)
+    # COLMAP does not survive a full disk.
+    if shutil.disk_usage(model.parent).free < (needed := SCRATCH_MB * len(names)) * 1e6:
+        raise EaglesError(
+            f"finding poses needs {needed} MB free in {model.parent}; make room, or use another disk"
+        )
     with tempfile.TemporaryDirectory(
         dir=model.parent, prefix=".partial-", ignore_cleanup_errors=True
     ) as scratch:

@@ -21,7 +21,7 @@ def write(splats: Splats, path: Path) -> None:
     rows["scale"] = np.exp(columns.log_scales)
     rows["rgba"] = np.hstack([to_bytes(columns.colours * 255), columns.opacity_bytes])
     rows["rotation"] = to_bytes(columns.rotations * 128 + 128)
-    rows.take(np.argsort(-prominence.numpy())).tofile(path)
+    path.write_bytes(rows.take(np.argsort(-prominence.numpy())).data)
 
 
 def read(path: Path) -> Splats:

@@ -16,6 +16,7 @@ from eagles.run_folder import DEMO_MARK, HOLDOUT, MAX_WIDTH, RUNS, RunFolder, re
 from eagles.training.recipe import Recipe, Settings, checked, load_recipe
 
 BESIDE_THE_PRESET = "max_mb", "max_gaussians", "antialiased"  # another preset leaves these as they were
+EMPTY_PAGE_MB, SMALLEST_PAGE_MB = 0.03, 0.06  # with room for its scripts to grow
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class Options:
     """In place of the preset's. Its schedule is stretched to fit."""
     max_mb: float | None = None
     """The most that scene.eagles may take, in 10^6 bytes."""
+    page: Path | None = None
+    """Also write the scene as this web page. --max-mb then holds for the page, which is a third larger."""
     max_gaussians: int | None = None
     """The most Gaussians at any time."""
     antialiased: Annotated[bool, FlagCreatePairsOff] = False
@@ -54,6 +57,19 @@ class Options:
     """The address that --view listens on."""
     port: int = 0
     """Its port. By default, any free one."""
+
+    def __post_init__(self) -> None:
+        if self.page and (self.page.suffix.lower() != ".html" or self.page.is_dir()):
+            raise EaglesError(f"--page takes an .html file, not {self.page}")
+
+    @property
+    def scene_mb(self) -> float | None:
+        """The most that scene.eagles may take. A page holds it in base 64."""
+        if self.page is None or self.max_mb is None:
+            return self.max_mb
+        if not self.max_mb > SMALLEST_PAGE_MB:
+            raise EaglesError(f"no page is that small; give a --max-mb above {SMALLEST_PAGE_MB}")
+        return round((self.max_mb - EMPTY_PAGE_MB) * 3 / 4, 6)
 
 
 class Config(Settings, frozen=True, kw_only=True):
@@ -133,7 +149,7 @@ def _requested(options: Options, base: Config | None) -> Config:
     data = str(options.data.expanduser().resolve()) if options.data else None
     table |= _present(data=data, holdout=options.holdout, max_width=options.max_width, seed=options.seed)
     table["recipe"] |= _present(
-        steps=options.steps, max_mb=options.max_mb, max_gaussians=options.max_gaussians
+        steps=options.steps, max_mb=options.scene_mb, max_gaussians=options.max_gaussians
     )
     table["recipe"] |= _present(antialiased=options.antialiased or None)
     return checked(table, Config, "the options")

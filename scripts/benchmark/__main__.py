@@ -13,7 +13,7 @@ from eagles.errors import EaglesError
 
 Stage = Literal[
     "startup", "load", "step", "density", "encode", "decode", "render", "eval", "export",
-    "train", "views", "compress", "image", "patterns",
+    "train", "poses", "views", "compress", "image", "patterns",
 ]  # fmt: skip
 STAGES = get_args(Stage)
 QUICK = STAGES[: STAGES.index("train")]

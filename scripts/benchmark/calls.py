@@ -9,6 +9,9 @@ from pathlib import Path
 import torch
 
 from eagles import api, codec
+from eagles.capture.unposed import survey_photos
+from eagles.demo import write_demo
+from eagles.run_folder import HOLDOUT
 from eagles.training.density import growth_for
 from eagles.training.loop import train
 from eagles.training.recipe import Recipe
@@ -32,6 +35,13 @@ def load(folder: Path) -> Trials:
             view.load_photo()
 
     yield from itertools.repeat(Trial(read_all))
+
+
+def poses(work: Workload) -> Trials:
+    """From the photos alone: those of `--data`, or else of a small demo scene."""
+    if (folder := work.source.data) is None:
+        write_demo(folder := work.folder / "demo", photos=24, size=(300, 200), points=100)
+    yield from itertools.repeat(Trial(partial(survey_photos, folder, HOLDOUT, None)))
 
 
 def float_step(work: Workload) -> Trials:

@@ -27,8 +27,9 @@ def train(work: Workload, out: Path) -> Sequence[object]:
     return "train", "--data", work.scene_folder, "--out", out, *settings
 
 
-def views(work: Workload, out: Path) -> Sequence[object]:
-    return "render", "--ckpt", work.scene_file, "--out", out, "--device", work.device.type
+def views(name: str, work: Workload, out: Path) -> Sequence[object]:
+    settings = "--seconds", 1, "--device", work.device.type
+    return "render", "--ckpt", work.scene_file, "--out", out / name, *settings
 
 
 def evaluate(work: Workload, _out: Path) -> Sequence[object]:

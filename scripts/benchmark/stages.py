@@ -37,7 +37,11 @@ PARTS = {
         for ending in commands.ENDINGS
     ],
     "train": [Part(f"train {commands.STEPS} steps", [PIXELS], command=commands.train)],
-    "views": [Part("render views", BOTH, command=commands.views)],
+    "poses": [Part("find poses", [], calls.poses)],
+    "views": [
+        Part("render views", BOTH, command=partial(commands.views, "views")),
+        Part("render a flight", BOTH, command=partial(commands.views, "flight.mp4")),
+    ],
     "compress": [Part(f"compress {commands.STEPS} steps", [GAUSSIANS], command=commands.compress)],
     "image": [
         Part("image encode", [PIXELS], command=commands.image_encode),

@@ -1,5 +1,6 @@
 """`eagles train`, as a user meets it."""
 
+import base64
 import json
 import os
 import shutil
@@ -202,3 +203,16 @@ def test_another_process_compiles_nothing_again(train):
     train("--out", "first")
     call = [sys.executable, "-m", "eagles.train", "--config", "first/config.toml", "--device", "cpu"]
     assert "Compiling" not in subprocess.run(call, capture_output=True, text=True, check=True).stderr
+
+
+def test_the_size_limit_holds_for_the_page(train, tmp_path):
+    options = "--out", "run", "--max-mb", "0.065", "--page", "site/scene.html"
+    train(*options)
+    page = (tmp_path / "site/scene.html").read_bytes()
+    assert 45_000 < len(page) <= 65_000
+    assert base64.b64encode((tmp_path / "run/scene.eagles").read_bytes()) in page
+    (tmp_path / "site/scene.html").unlink()
+    train(*options, "--resume")
+    assert (tmp_path / "site/scene.html").read_bytes() == page
+    assert ".html file" in failure(train, "--page", "notes.txt")
+    assert "no page is that small" in failure(train, "--page", "a.html", "--max-mb", "0.03")
