@@ -18,9 +18,29 @@ if Path("/sys/kernel/mm/transparent_hugepage").is_dir():
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 if TYPE_CHECKING:
-    from eagles.api import fit, load, load_recipe, load_scene, rasterize, save, save_scene, score_views
+    from eagles.api import (
+        fit,
+        fit_run,
+        load,
+        load_recipe,
+        load_scene,
+        rasterize,
+        save,
+        save_scene,
+        score_views,
+    )
 
-__all__ = ["fit", "load", "load_recipe", "load_scene", "rasterize", "save", "save_scene", "score_views"]
+__all__ = [
+    "fit",
+    "fit_run",
+    "load",
+    "load_recipe",
+    "load_scene",
+    "rasterize",
+    "save",
+    "save_scene",
+    "score_views",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,7 +1,8 @@
 """The few functions that `import eagles` offers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from eagles import codec
 from eagles.capture import load_scene, save_scene
@@ -11,11 +12,23 @@ from eagles.model.gaussians import Splats, Staging
 from eagles.model.latents import LatentGaussians
 from eagles.model.scene import Scene
 from eagles.raster import choose_device, rasterize
+from eagles.run_folder import HOLDOUT, MAX_WIDTH
+from eagles.training.config import Config, Options, plan
 from eagles.training.loop import train
 from eagles.training.recipe import Recipe, load_recipe
 from eagles.training.start import initial_state
 
-__all__ = ["fit", "load", "load_recipe", "load_scene", "rasterize", "save", "save_scene", "score_views"]
+__all__ = [
+    "fit",
+    "fit_run",
+    "load",
+    "load_recipe",
+    "load_scene",
+    "rasterize",
+    "save",
+    "save_scene",
+    "score_views",
+]
 
 load = load_splats
 
@@ -36,6 +49,26 @@ def fit(
         pass
     state.decoder.requires_grad_(False)
     return Fitted(state.model(), scene.staging())
+
+
+def fit_run(
+    data: Path | str,
+    out: Path | str,
+    recipe: Recipe | str | Path = "default",
+    holdout: int = HOLDOUT,
+    max_width: int = MAX_WIDTH,
+    seed: int = 0,
+    device: str | None = None,
+) -> dict[str, Any]:
+    """As `eagles train --resume`: writes a run folder for `eval` to list, and returns its metrics."""
+    from eagles.training.run import carry_out  # TensorBoard is slow to import
+
+    options = Options(Path(data), Path(out), holdout=holdout, max_width=max_width, seed=seed, resume=True)
+    if isinstance(recipe, Recipe):
+        planned = plan(options, Config(preset="custom", recipe=recipe))
+    else:
+        planned = plan(replace(options, preset=str(recipe)))
+    return carry_out(*planned, choose_device(device), resume=True)[1]
 
 
 def save(fitted: Fitted | Splats, path: Path | str) -> None:

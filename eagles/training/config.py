@@ -81,18 +81,19 @@ class Config(Settings, frozen=True, kw_only=True):
     recipe: Recipe
 
 
-def plan(options: Options) -> tuple[RunFolder | None, Config]:
+def plan(options: Options, base: Config | None = None) -> tuple[RunFolder | None, Config]:
     """The run's folder, unless it is to be a new one under runs/, and its config. Writes nothing."""
+    base = read_config(options.config) if options.config else base
     run = RunFolder(options.out.expanduser()) if options.out else None
     if run is not None and options.resume and run.config_file.exists():
         saved = read_config(run.config_file)
-        config = _requested(options, read_config(options.config) if options.config else saved)
+        config = _requested(options, base or saved)
         if changed := _first_difference(_table(saved), _table(config)):
             raise EaglesError(
                 f"{run.path} was started with {changed}; repeat its options, or give another --out"
             )
         return run, saved
-    config = _requested(options, read_config(options.config) if options.config else None)
+    config = _requested(options, base)
     if run is None and options.resume:
         text = _text(config)
         alike = [path for path in RUNS.glob("*/config.toml") if path.read_bytes() == text]

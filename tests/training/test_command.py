@@ -14,6 +14,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import eagles
 from eagles.demo import write_demo
+from eagles.errors import EaglesError
 from eagles.train import main
 from eagles.training import progress, run
 from eagles.training.config import Options, plan, write_config
@@ -216,3 +217,13 @@ def test_the_size_limit_holds_for_the_page(train, tmp_path):
     assert (tmp_path / "site/scene.html").read_bytes() == page
     assert ".html file" in failure(train, "--page", "notes.txt")
     assert "no page is that small" in failure(train, "--page", "a.html", "--max-mb", "0.03")
+
+
+def test_a_run_from_python_is_the_run_of_the_command(train, small_data, tmp_path):
+    train("--out", "shell")
+    recipe = eagles.load_recipe("quick", steps=200)
+    metrics = eagles.fit_run(small_data, "python", recipe, device="cpu")
+    assert (tmp_path / "python/scene.eagles").read_bytes() == (tmp_path / "shell/scene.eagles").read_bytes()
+    assert eagles.fit_run(small_data, "python", recipe) == metrics
+    with pytest.raises(EaglesError, match="was started with steps 200, not 300"):
+        eagles.fit_run(small_data, "python", eagles.load_recipe("quick", steps=300))
