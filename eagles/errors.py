@@ -8,6 +8,10 @@ class EaglesError(Exception):
     """Its message is one line that names the cause and the way out."""
 
 
+class StoppedError(EaglesError):
+    """A run was interrupted. The message ends in the command that continues it."""
+
+
 @contextmanager
 def if_memory_runs_out(advice: str) -> Iterator[None]:
     try:

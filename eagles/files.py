@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from eagles.errors import EaglesError
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
@@ -22,6 +24,18 @@ def replacing(path: Path) -> Iterator[Path]:
         raise OSError(error.errno, error.strerror or str(error), str(path)) from error
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def check_writable(path: Path) -> None:
+    """So that a place that cannot be written to is found before the work."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if not os.access(path.parent, os.W_OK):
+        raise EaglesError(f"{path.parent} cannot be written to; choose another place")
+
+
+def refuse_to_replace(source: Path, out: Path) -> None:
+    if out.exists() and source.exists() and out.samefile(source):
+        raise EaglesError(f"{out} is the file being read; choose another --out")
 
 
 def write_whole(path: Path, content: bytes) -> None:

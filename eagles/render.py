@@ -1,92 +1,20 @@
 """`eagles render`"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Literal
 
 from eagles.cli import run_command
-from eagles.errors import EaglesError
-
-MAX_FRAMES = 100_000
-NOT_FOLDERS = (".png", ".jpg", ".jpeg", ".gif", ".mov", ".avi", ".mkv", ".webm")
+from eagles.viewer.options import RenderOptions
 
 
-@dataclass(frozen=True)
-class Options:
-    """Draws a scene's held-out views as PNGs, or a fly-through as an .mp4."""
+def render(options: RenderOptions) -> None:
+    from eagles.viewer.rendering import render_scene
 
-    ckpt: Path
-    """A run folder, a .eagles file or another splat file."""
-    out: Path | None = None
-    """A folder, or a file ending in .mp4. By default RUN/renders, or renders/NAME for a file."""
-    data: Path | None = None
-    """A scene whose held-out cameras to use. A file with no cameras is otherwise seen from a ring."""
-    holdout: int | None = None
-    """With --data, for files: draw every Kth photo's view, or with 0 every view."""
-    width: int | None = None
-    """In pixels. By default, the photos' width."""
-    depth: bool = False
-    """Also draw depth."""
-    compare: bool = False
-    """Also draw photo, render and error side by side."""
-    prunable: float | None = None
-    """Also draw the scene without this share of least influential Gaussians, and those alone."""
-    path: Literal["orbit", "capture"] | None = None
-    """The fly-through's path. By default an orbit, unless the cameras face no one subject."""
-    seconds: float = 8
-    """The fly-through's length."""
-    fps: float = 30
-    """Its frames a second."""
-    device: Literal["cpu", "cuda"] | None = None
-    """Where to draw. By default, the GPU if there is one."""
-
-    def __post_init__(self) -> None:
-        if self.out and self.out.suffix.lower() in NOT_FOLDERS:
-            raise EaglesError(f"--out takes a folder or an .mp4 file, not {self.out}")
-        if self.compare and self.is_video:
-            raise EaglesError("a fly-through has no photos to compare with; give --out a folder")
-        if self.prunable is not None and not 0 < self.prunable < 1:
-            raise EaglesError("--prunable takes a share between 0 and 1, such as 0.15")
-        if not (self.fps > 0 and 1 <= self.seconds * self.fps <= MAX_FRAMES):
-            raise EaglesError(f"--seconds times --fps must be 1 to {MAX_FRAMES:,} frames")
-
-    @property
-    def is_video(self) -> bool:
-        return self.out is not None and self.out.suffix.lower() == ".mp4"
-
-
-def render(options: Options) -> None:
-    from eagles.evaluation.record import run_of
-    from eagles.raster import choose_device
-    from eagles.viewer.influence import split_by_influence
-    from eagles.viewer.rendering import Shoot, at_width, flight, video_frames, write_views
-    from eagles.viewer.staging import cameras_of, load_staged
-
-    device, run = choose_device(options.device), run_of(options.ckpt)
-    with_photos = options.compare or bool(options.prunable and run)
-    splats, scene = load_staged(options.ckpt, options.data, options.holdout, with_photos)
-    gaussians = splats.gaussians.to(device)
-    cameras = {name: at_width(camera, options.width) for name, camera in cameras_of(splats).items()}
-    views = scene.training_views + scene.held_out_views if scene and options.compare else []
-    judges = [view.camera for view in scene.training_views] if scene else cameras.values()
-    parts = split_by_influence(gaussians, judges, options.prunable) if options.prunable else []
-    shoot = Shoot(gaussians, options.depth, {view.name: view for view in views}, parts)
-
-    out = options.out or (run.path / "renders" if run else Path("renders", options.ckpt.resolve().stem))
-    if options.is_video:
-        from eagles.video import write_video
-
-        path = flight(gaussians, list(cameras.values()), options.path, round(options.seconds * options.fps))
-        write_video(out, video_frames(shoot, path), options.fps)
-        print(f"Wrote {len(path)} frames to {out}")
-    else:
-        write_views(shoot, cameras, out)
-        print(f"Wrote {len(cameras)} views to {out}")
+    out, count = render_scene(options)
+    print(f"Wrote {count} {'frames' if options.is_video else 'views'} to {out}")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    run_command("render", Options, render, arguments)
+    run_command("render", RenderOptions, render, arguments)
 
 
 if __name__ == "__main__":

@@ -81,7 +81,10 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 def command_line(start: str, path: Path) -> str:
     """An eagles command that ends in `path`, for the user's shell."""
-    quote = subprocess.list2cmdline if os.name == "nt" else shlex.join
     # scripts/run.py sets this, as its virtual environment is not on PATH.
     program = os.environ.get("EAGLES_PROGRAM", "eagles")
-    return f"{program} {start} {quote([str(path)])}"
+    return f"{program} {start} {quoted(path)}"
+
+
+def quoted(path: Path) -> str:
+    return subprocess.list2cmdline([str(path)]) if os.name == "nt" else shlex.quote(str(path))

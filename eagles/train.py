@@ -5,14 +5,17 @@ from collections.abc import Sequence
 from typing import Any
 
 from eagles.cli import run_command
-from eagles.files import write_whole
-from eagles.run_folder import RunFolder, command_line
+from eagles.errors import StoppedError
+from eagles.files import check_writable, write_whole
+from eagles.run_folder import RunFolder, command_line, quoted
 from eagles.training.config import Options, plan
 
 
 def train(options: Options) -> None:
     leads = os.environ.get("RANK", "0") == "0" or "TORCHELASTIC_RUN_ID" not in os.environ
     planned = plan(options) if leads else None
+    if options.page and leads:
+        check_writable(options.page)
     from eagles.raster import choose_device
     from eagles.training.ranks import joined
     from eagles.training.run import carry_out, follow
@@ -22,7 +25,12 @@ def train(options: Options) -> None:
             follow(ranks, device)
             return
         view_at = (options.host, options.port) if options.view else None
-        run, metrics = carry_out(*planned, device, options.resume, view_at, ranks)
+        try:
+            run, metrics = carry_out(*planned, device, options.resume, view_at, ranks)
+        except StoppedError as stop:
+            if options.page is None:
+                raise
+            raise StoppedError(f"{stop} --page {quoted(options.page)}") from stop
     _report(run, metrics)
     if options.page:
         from eagles.viewer.sharing import make_page

@@ -26,7 +26,7 @@ def write_video(path: Path, frames: Iterable[np.ndarray], fps: float) -> None:
     """
     if not MIN_FPS <= fps <= MAX_FPS:
         raise EaglesError(f"a video cannot run at {fps} frames a second; choose {MIN_FPS} to {MAX_FPS}")
-    _check_replaceable(path)
+    check_replaceable(path)
     frames = iter(frames)
     first = next(frames, None)
     if first is None:
@@ -68,7 +68,7 @@ def write_video(path: Path, frames: Iterable[np.ndarray], fps: float) -> None:
         container.mux(stream.encode())
 
 
-def _check_replaceable(path: Path) -> None:
+def check_replaceable(path: Path) -> None:
     with suppress(av.FFmpegError), av.open(str(path.absolute()), metadata_errors="ignore") as existing:
         if existing.metadata.get("comment") != COMMENT:
             raise EaglesError(f"{path} is a video that eagles did not make; choose another name")

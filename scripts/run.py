@@ -32,6 +32,11 @@ def pip_install(*arguments: str, quietly: bool = False) -> bool:
     return subprocess.run(command, capture_output=quietly, check=False).returncode == 0
 
 
+def has(module: str) -> bool:
+    command = [str(PROGRAMS / "python"), "-c", f"import {module}"]
+    return subprocess.run(command, capture_output=True, check=False).returncode == 0
+
+
 def has_nvidia_gpu() -> bool:
     tool = shutil.which("nvidia-smi")
     return (
@@ -54,8 +59,11 @@ def set_up(for_development: bool) -> None:
     if stamp.exists() and stamp.read_text() == wanted:
         return
     print(f"Installing into {VENV}, which takes a few minutes the first time", file=sys.stderr)
-    if not any(VENV.glob("ready*")):
-        venv.create(VENV, with_pip=True, symlinks=os.name != "nt")
+    if not (VENV / "pyvenv.cfg").exists():
+        venv.create(VENV, symlinks=os.name != "nt")
+    if not has("pip"):
+        subprocess.run([PROGRAMS / "python", "-m", "ensurepip"], capture_output=True, check=False)
+    if not has("torch"):  # one that the user chose stays
         choose_torch()
     if not pip_install("--editable", f"{ROOT}[dev]" if for_development else str(ROOT)):
         sys.exit("The installation failed; see pip's message above")

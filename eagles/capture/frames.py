@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 from tqdm import tqdm
 
+from eagles.capture.hdr import HLG, PQ, srgb_from_hdr
 from eagles.capture.lens import shrunk
 from eagles.capture.photos import check_photo_size
 from eagles.errors import EaglesError
@@ -36,18 +37,24 @@ def extract_frames(video: Path, folder: Path) -> list[str]:
     names = {number: f"frame_{number:06d}.jpg" for number in choose_frames(movement, sharpness)}
     for number, (frame, pixel_shape) in enumerate(_decoded(video, "Saving frames")):
         if number in names:
-            picture = frame.to_ndarray(
-                width=round(frame.width * pixel_shape),
-                height=frame.height,
-                format="rgb24",
-                interpolation="BICUBIC",
-            )
+            picture = _picture(frame, pixel_shape)
             with replacing(folder / names[number]) as scratch:
                 Image.fromarray(np.rot90(picture, round(frame.rotation / 90))).save(
                     scratch, quality=97, subsampling=0
                 )
     logger.info("Chose %d of the video's %d frames", len(names), len(movement))
     return list(names.values())
+
+
+def _picture(frame: av.VideoFrame, pixel_shape: float) -> np.ndarray:  # [H, W, 3] uint8 sRGB
+    is_hdr = frame.color_trc in (PQ, HLG)
+    pixels = frame.to_ndarray(
+        width=round(frame.width * pixel_shape),
+        height=frame.height,
+        format="rgb48le" if is_hdr else "rgb24",
+        interpolation="BICUBIC",
+    )
+    return srgb_from_hdr(pixels, frame.color_trc) if is_hdr else pixels
 
 
 def choose_frames(movement: np.ndarray, sharpness: np.ndarray) -> list[int]:

@@ -31,7 +31,6 @@ LONGEST_SIDE = 1600  # pixels, for finding features
 MOST_FEATURES = 4000  # a photo
 SCRATCH_MB = 2  # a photo
 FEWEST_MATCHES = 15
-SAMPLED_MATCHES = 250  # at least
 # The most trials are enough if half the matches are right, and unrelated photos use them all.
 RANSAC = {"random_seed": 0, "min_num_trials": 30, "max_num_trials": 1000}
 LEAST_PARALLAX = 2e-3  # of the picture's longer side, in a tenth of the pairs
@@ -168,10 +167,17 @@ def _write_photos(database: Any, photos: list[_Photo]) -> dict[_Device, Any]:
 
 
 def _write_matches(database: Any, photos: list[_Photo], cameras: dict[_Device, Any]) -> None:
+    pycolmap = import_pycolmap()
+    options = pycolmap.TwoViewGeometryOptions(ransac=RANSAC)
+
     def verify(pair: tuple[int, int]) -> tuple[np.ndarray, Any]:
         a, b = photos[pair[0]], photos[pair[1]]
         matches = match(a.descriptors(), b.descriptors()).astype(np.uint32)
-        return matches, _geometry(cameras[a.device], a.places, cameras[b.device], b.places, matches)
+        # From all the matches: a sample is much quicker, but can leave the focal length far out.
+        geometry = pycolmap.estimate_two_view_geometry(
+            cameras[a.device], a.places, cameras[b.device], b.places, matches, options
+        )
+        return matches, geometry
 
     pairs = choose_pairs(len(photos), lambda index: photos[index].descriptors())
     parallaxes = []
@@ -179,29 +185,11 @@ def _write_matches(database: Any, photos: list[_Photo], cameras: dict[_Device, A
         if len(geometry.inlier_matches) >= FEWEST_MATCHES:
             database.write_matches(first + 1, second + 1, matches)
             database.write_two_view_geometry(first + 1, second + 1, geometry)
-            here, there = _sample(geometry.inlier_matches).T
+            here, there = geometry.inlier_matches.T
             parallaxes.append(parallax(photos[first].centred(here), photos[second].centred(there)))
     # The mappers would place such photos all the same, around made-up depths.
     if parallaxes and np.quantile(parallaxes, 0.9) < LEAST_PARALLAX:
         raise EaglesError(f"the photos were all taken from one spot, so they show no depth; {ADVICE}")
-
-
-def _geometry(
-    camera: Any, places: np.ndarray, other: Any, other_places: np.ndarray, matches: np.ndarray
-) -> Any:
-    """Fitted to a sample of the matches, which is several times quicker, with all that agree as inliers."""
-    pycolmap, sample = import_pycolmap(), _sample(matches)
-    options = pycolmap.TwoViewGeometryOptions(ransac=RANSAC)
-    geometry = pycolmap.estimate_two_view_geometry(camera, places, other, other_places, sample, options)
-    if len(sample) < len(matches) and len(geometry.inlier_matches) and geometry.F is not None:
-        here, there = matches.T
-        errors = pycolmap.compute_squared_sampson_error(places[here], other_places[there], geometry.F)
-        geometry.inlier_matches = matches[np.sqrt(errors) <= options.ransac.max_error]
-    return geometry
-
-
-def _sample(matches: np.ndarray) -> np.ndarray:
-    return matches[:: max(1, len(matches) // SAMPLED_MATCHES)]
 
 
 def _finish(reconstruction: Any, photos: list[_Photo]) -> None:

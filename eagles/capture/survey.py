@@ -33,6 +33,7 @@ class Survey:
     points: np.ndarray = field(default_factory=lambda: np.empty((0, 6)))  # [P, 6] position, RGB in [0, 1]
     origin: tuple[float, float, float] = (0.0, 0.0, 0.0)  # already taken off every position
     found_here: bool = False  # so views may be stood upright and points added; what is given is left alone
+    is_video: bool = False
 
 
 def held_out_names(names: Iterable[str], holdout: int) -> set[str]:

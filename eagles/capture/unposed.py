@@ -61,7 +61,8 @@ def survey_video(video: Path, holdout: int, workspace: Path | None) -> Survey:
         write_whole(workspace / FRAMES_MARK, b"")
         return extract_frames(video, folder)
 
-    return _survey({video.name: video.stat().st_size}, folder, frames, {}, holdout, workspace)
+    survey = _survey({video.name: video.stat().st_size}, folder, frames, {}, holdout, workspace)
+    return replace(survey, is_video=True)
 
 
 def _survey(

@@ -28,6 +28,9 @@ def make_views(
 ) -> dict[Shot, list[View]]:
     """The views of each shot whose photo is sound, with `shift` taken off their positions."""
     files, windows_of = sound_files(survey, workspace), cache(windows_through)
+    if survey.is_video:  # its frames were stood upright, and are limited as photos on their side are
+        width, height = survey.shots[0].lens.size
+        max_width = max(1, max_width * min(width, height) // height)
     windows = {shot: windows_of(shot.lens, photo.size, max_width) for shot, (photo, _) in files.items()}
     pixels = sum(math.prod(window.size) for shot in files for window in windows[shot])
     photos = PhotoCache(workspace, 3 * pixels)

@@ -14,7 +14,7 @@ from eagles.errors import EaglesError, if_memory_runs_out
 from eagles.evaluation.photos import load_capture
 from eagles.evaluation.record import MISMATCH, run_of
 from eagles.evaluation.scores import score_views
-from eagles.files import write_whole
+from eagles.files import check_writable, refuse_to_replace, write_whole
 from eagles.formats import splat_file
 from eagles.model.gaussians import Gaussians, Splats
 from eagles.model.scene import Scene
@@ -52,15 +52,14 @@ def compress_file(
     source = splat_file(ckpt)
     if out.suffix.lower() != ".eagles" or out.is_dir():
         raise EaglesError(f"compress writes one .eagles file, which {out} cannot be; choose another --out")
-    if out.exists() and out.samefile(source):
-        raise EaglesError(f"{out} is the file being read; choose another --out")
+    refuse_to_replace(source, out)
     if run_of(out):
         raise EaglesError(f"{out} belongs to a run; choose another --out")
     if steps is not None and steps < FEWEST_STEPS:
         raise EaglesError(f"{steps} steps are too few to tune with; give at least {FEWEST_STEPS}")
     if max_mb is not None and not 0 < max_mb < math.inf:
         raise EaglesError(f"no file takes {max_mb} MB; give a positive --max-mb")
-    out.parent.mkdir(parents=True, exist_ok=True)
+    check_writable(out)
     device, splats = choose_device(device_name), load_staged(ckpt)[0]
     splats = replace(splats, gaussians=splats.gaussians.to(device))
     recipe = recipe_for(data is not None, steps, max_mb)

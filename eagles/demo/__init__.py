@@ -1,5 +1,5 @@
 """A small ray-traced scene to train on when there are no photos at hand."""
 
-from eagles.demo.photographs import write_demo
+from eagles.demo.writing import write_demo
 
 __all__ = ["write_demo"]

@@ -4,7 +4,7 @@ import numpy as np
 
 from eagles.demo.shapes import Ball, Disc, Shape, Wall, dot, unit, vector
 from eagles.demo.tracer import SUN, SUN_RADIUS, Surface, chart_points, lit
-from eagles.patterns.palette import linear_from_srgb
+from eagles.maths.colour import linear_from_srgb
 from eagles.patterns.pattern import Pattern
 
 DOME_RADIUS = 7.0

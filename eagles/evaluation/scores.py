@@ -7,11 +7,11 @@ from statistics import fmean
 import torch
 from torch import Tensor
 
-from eagles.maths.metrics import psnr, ssim
+from eagles.maths.metrics import psnr
 from eagles.model.camera import Camera
 from eagles.model.gaussians import Gaussians
 from eagles.model.scene import Photo, View
-from eagles.raster import rasterize
+from eagles.raster import backend_for, rasterize
 
 Distance = Callable[[Tensor, Tensor], float]  # between two [H, W, 3] pictures
 
@@ -30,9 +30,11 @@ def score_picture(image: Tensor, photo: Photo, lpips: Distance | None = None) ->
     if photo.mask is not None:
         kept = photo.mask.to(image.device)[..., None]
         image, target, share = image * kept, target * kept, int(kept.sum()) / kept.numel()
+    # The training loss's kernel is several times quicker than `metrics.ssim`, to which it is tested.
+    dissimilarity, _ = backend_for(image.device).photometric_loss(image, target, 1.0)
     scores = {
         "psnr": min(float(psnr(image, target)) + 10 * math.log10(share), MAX_PSNR),
-        "ssim": 1 - (1 - float(ssim(image, target))) / share,
+        "ssim": 1 - float(dissimilarity) / share,
     }
     if lpips is not None:
         scores["lpips"] = lpips(image, target) / share

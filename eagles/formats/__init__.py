@@ -91,6 +91,8 @@ def export_splats(splats: Splats, path: Path | str) -> None:
     """Writes the format that the name's ending stands for."""
     path = Path(path)
     ending = next((ending for ending in WRITERS if path.name.lower().endswith(ending)), None)
+    if path.suffix.lower() == ".eagles":
+        raise EaglesError(f"plain Gaussians have no latents for {path}; make it with `eagles compress`")
     if ending is None:
         raise EaglesError(f"cannot tell a splat format from {path}; end it in {', '.join(WRITERS)}")
     gaussians = splats.gaussians

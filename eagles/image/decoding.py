@@ -2,19 +2,18 @@
 
 from dataclasses import replace
 
-from PIL import Image
-
 from eagles.errors import EaglesError
-from eagles.files import replacing, write_whole
+from eagles.files import write_whole
 from eagles.image.container import load
 from eagles.image.options import Decode
 from eagles.image.painting import Size, scaled
 from eagles.image.shader import shadertoy
+from eagles.stills import ENDINGS, write_still
 
 
 def decode(options: Decode) -> None:
     out, suffix = options.out, options.out.suffix.lower()
-    if suffix not in (".png", ".jpg", ".jpeg", ".glsl"):
+    if suffix not in (*ENDINGS, ".glsl"):
         raise EaglesError(f"cannot tell what to write to {out}; end its name in .png, .jpg or .glsl")
     if options.splats is not None and options.splats < 0:
         raise EaglesError(f"--splats must be at least 0, not {options.splats}")
@@ -23,9 +22,7 @@ def decode(options: Decode) -> None:
     if suffix == ".glsl":
         write_whole(out, shadertoy(painting).encode())
         return
-    picture = Image.fromarray(painting.render(_completed(options.size or (0, 0), painting.size)))
-    with replacing(out) as scratch:
-        picture.save(scratch, compress_level=3, quality=95, subsampling=0)
+    write_still(out, painting.render(_completed(options.size or (0, 0), painting.size)))
 
 
 def _completed(size: Size, original: Size) -> Size:

@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 from eagles.capture import photos
 from eagles.errors import EaglesError
-from eagles.files import replacing
+from eagles.files import check_writable, refuse_to_replace, write_whole
 from eagles.image import fitting, random_descent
 from eagles.image.coding import MAX_SPLATS
 from eagles.image.container import HEADER_BYTES, MAX_BYTES, unpack
@@ -49,11 +49,10 @@ def encode(options: Encode) -> Encoded:
         )
     rounds, files = _fitting(options, picture, mask)
 
-    with replacing(options.out) as scratch:
-        scratch.touch()  # so that an unwritable place is found before the work
-        progress = tqdm(files, total=rounds, unit="round", leave=False, disable=None)
-        stages = [content for index, content in enumerate(progress, 1) if _is_filmed(index, rounds)]
-        scratch.write_bytes(stages[-1])
+    check_writable(options.out)
+    progress = tqdm(files, total=rounds, unit="round", leave=False, disable=None)
+    stages = [content for index, content in enumerate(progress, 1) if _is_filmed(index, rounds)]
+    write_whole(options.out, stages[-1])
     if options.timelapse:
         from eagles.video import write_video
 
@@ -98,8 +97,11 @@ def _check(options: Encode) -> None:
         raise EaglesError(
             f"{options.out} names a folder, picture or video; give --out a name such as photo.e2d"
         )
-    if options.out.exists() and options.picture.exists() and options.out.samefile(options.picture):
-        raise EaglesError(f"{options.out} is the picture itself; give --out another name")
+    refuse_to_replace(options.picture, options.out)
+    if options.timelapse:
+        from eagles.video import check_replaceable
+
+        check_replaceable(options.timelapse)
 
 
 def _fitting(options: Encode, picture: Image.Image, mask: Image.Image | None) -> tuple[int, Iterator[bytes]]:

@@ -3,6 +3,7 @@
 import hashlib
 import inspect
 import logging
+import threading
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -19,6 +20,7 @@ log = logging.getLogger(__name__)
 
 Function = Callable[..., Any]
 _body: Any = None  # each entry sees its own; see `_compile`
+_POOL = threading.Lock()  # the pool that numba has without TBB or OpenMP aborts if two threads enter it
 
 # NaN and infinity keep their meaning, since kernels test for them.
 FAST_MATH = FastMathOptions({"contract", "nsz", "arcp"})
@@ -37,38 +39,38 @@ def subroutine(function: Function) -> Function:
 
 def kernel(function: Function) -> Function:
     """An entry from Python that runs on one thread and may allocate."""
-    register_jitable(**_OPTIONS)(function)
-    version = _source_digest(Path(inspect.getfile(function)).parent)
 
     def run(*arguments: Any) -> Any:
-        _ = version
         return _body(*arguments)
 
-    return _compile(run, function)
+    return _compile(run, register_jitable(**_OPTIONS)(function))
 
 
 def parallel_kernel(job: Function) -> Function:
     """Turns `job(index, *arguments)` into `run(count, *arguments)`, which does jobs 0 to count - 1.
 
     Jobs run on all threads, so they must write to separate places.
-    Arguments are arrays and scalars, and a job cannot allocate.
+    Arguments are arrays and scalars, and a job can neither allocate nor raise.
     """
-    body = numba.njit(_nrt=False, no_cpython_wrapper=True, **_OPTIONS)(job)
-    version = _source_digest(Path(inspect.getfile(job)).parent)
 
     def run(count: int, threads: int, *arguments: Any) -> None:
-        _ = version
         spread(count, threads, bound(_body, arguments))
 
-    compiled = _compile(run, body)
-    return lambda count, *arguments: compiled(count, numba.get_num_threads(), *arguments)
+    compiled = _compile(run, numba.njit(_nrt=False, no_cpython_wrapper=True, **_OPTIONS)(job))
+
+    def run_alone(count: int, *arguments: Any) -> None:
+        with _POOL:
+            compiled(count, numba.get_num_threads(), *arguments)
+
+    return run_alone
 
 
 def _compile(run: Function, body: Function) -> Function:
     # numba keys its cache by a pickle of the closure, which for a function differs from process to process.
-    # So the body goes in as a global, and the closure holds only the digest of the sources.
-    run = FunctionType(run.__code__, {**globals(), "_body": body}, closure=run.__closure__)
-    run.__qualname__ = f"{body.__module__}.{body.__name__}"  # names its cache files
+    # So the body goes in as a global.
+    run = FunctionType(run.__code__, {**globals(), "_body": body})
+    version = _source_digest(Path(inspect.getfile(inspect.unwrap(body))).parent)
+    run.__qualname__ = f"{body.__module__}.{body.__name__}_{version}"  # names its cache files
     compiled = numba.njit(nogil=True, **_OPTIONS)(run)
     try:
         compiled.enable_caching()
@@ -84,8 +86,9 @@ def _say_uncached() -> None:
 
 @cache
 def _source_digest(package: Path) -> str:
-    """Part of a kernel's cache key, as numba alone would miss an edit to what it calls or reads."""
+    """Part of a cached kernel's name, as numba alone would miss an edit to what it calls or reads."""
     root = Path(__file__).parents[1]
     constants = [*root.glob("maths/*.py"), *root.glob("model/*.py"), root / "raster" / "contract.py"]
     sources = sorted({*package.glob("*.py"), *constants})
-    return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
+    contents = [numba.__version__.encode(), *(source.read_bytes() for source in sources)]
+    return hashlib.sha256(b"".join(contents)).hexdigest()[:12]

@@ -1,1 +1,5 @@
 """Generative pictures from random Fourier features."""
+
+from typing import Literal
+
+Kind = Literal["network", "trees"]

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from eagles.cli import run_command
+from eagles.patterns import Kind
 
 
 @dataclass(frozen=True)
@@ -14,7 +14,7 @@ class Options:
 
     out: Path
     """A .png, .jpg or .mp4 file."""
-    kind: Literal["network", "trees"] = "network"
+    kind: Kind = "network"
     """A perceptron paints flowing colours; a decision tree paints flat regions."""
     sigma: float = 2.0
     """The spread of the frequencies. Detail grows with it; 1 to 4 is the useful range."""

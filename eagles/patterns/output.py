@@ -2,12 +2,11 @@
 
 from pathlib import Path
 
-from PIL import Image
 from tqdm import tqdm
 
 from eagles.errors import EaglesError
-from eagles.files import replacing
 from eagles.patterns.pattern import Pattern
+from eagles.stills import ENDINGS, write_still
 
 MAX_SECONDS = 3600
 
@@ -25,9 +24,7 @@ def save_pattern(
         count = max(1, round(seconds * fps))
         frames = pattern.frames(*size, count, fps, loop)
         write_video(path, tqdm(frames, total=count, unit="frame", leave=False, disable=None), fps)
-    elif suffix in (".png", ".jpg", ".jpeg"):
-        picture = Image.fromarray(pattern.picture(*size))
-        with replacing(path) as scratch:
-            picture.save(scratch, compress_level=2, quality=95, subsampling=0)
+    elif suffix in ENDINGS:
+        write_still(path, pattern.picture(*size))
     else:
         raise EaglesError(f"cannot tell what to write to {path}; end its name in .png, .jpg or .mp4")

@@ -5,6 +5,8 @@ from typing import Self
 
 import numpy as np
 
+from eagles.maths.colour import srgb_from_linear
+
 # Björn Ottosson's Oklab, in which equal steps look equal and mixtures keep their hue.
 CONES_FROM_OKLAB = np.array(
     [[1, 0.3963377774, 0.2158037573], [1, -0.1055613458, -0.0638541728], [1, -0.0894841775, -1.2914855480]],
@@ -48,12 +50,3 @@ class Palette:
         row = (tone * (TONES - 1) + 0.5).astype(np.int32)
         column = (warmth * (WARMTHS - 1) + 0.5).astype(np.int32)
         return self.colours.take(row * WARMTHS + column, axis=0)
-
-
-def srgb_from_linear(light: np.ndarray) -> np.ndarray:
-    light = light.clip(0, 1)
-    return np.where(light < 0.0031308, 12.92 * light, 1.055 * light ** (1 / 2.4) - 0.055)
-
-
-def linear_from_srgb(colour: np.ndarray) -> np.ndarray:
-    return np.where(colour < 0.04045, colour / 12.92, ((colour + 0.055) / 1.055) ** 2.4)

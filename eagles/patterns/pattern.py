@@ -3,14 +3,12 @@
 import itertools
 import math
 from collections.abc import Iterator
-from typing import Literal
 
 import numpy as np
 
 from eagles.errors import EaglesError
+from eagles.patterns import Kind
 from eagles.patterns.painters import Network, Tree
-
-Kind = Literal["network", "trees"]
 
 PAINTERS: dict[str, type[Network | Tree]] = {"network": Network, "trees": Tree}
 DEFAULT_DEPTHS = {"network": 3, "trees": 4}

@@ -167,11 +167,12 @@ class FullCoding(FloatCoding):
 
     @property
     def last_float_step(self) -> int:
-        return int(self.settings.rounded_after * self.recipe.steps)
+        """Past the end if nothing is to be rounded."""
+        return int(self.settings.rounded_after * self.recipe.steps) + (self.settings.rounded_after == 1)
 
     def rounded_share(self, state: State) -> float:
         """How far through the rounded steps the run is; at most 0 before them."""
-        return (state.step - self.last_float_step) / (self.recipe.steps - self.last_float_step)
+        return (state.step - self.last_float_step) / max(1, self.recipe.steps - self.last_float_step)
 
     @torch.no_grad()
     def after_step(self, state: State) -> None:

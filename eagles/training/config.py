@@ -28,7 +28,8 @@ class Options:
     out: Path | None = None
     """The run's folder. Without it: a new one under runs/."""
     preset: str | None = None
-    """quick, default, best, paper, paper-small, paper-fast, 3dgs or a .toml file. The demo uses quick."""
+    """quick, default, best, paper, paper-small, paper-fast, 3dgs or a .toml file. Without it: default,
+    or quick for the demo."""
     steps: int | None = None
     """In place of the preset's. Its schedule is stretched to fit."""
     max_mb: float | None = None
@@ -89,6 +90,8 @@ def plan(options: Options, base: Config | None = None) -> tuple[RunFolder | None
         saved = read_config(run.config_file)
         config = _requested(options, base or saved)
         if changed := _first_difference(_table(saved), _table(config)):
+            if changed.startswith("max_mb") and options.max_mb:
+                changed += " (for the scene, which with --page is smaller than --max-mb)"
             raise EaglesError(
                 f"{run.path} was started with {changed}; repeat its options, or give another --out"
             )

@@ -15,6 +15,8 @@ Amount = Annotated[float, Meta(ge=0, le=1e12)]
 Count = Annotated[int, Meta(ge=1)]
 Checked = TypeVar("Checked")
 
+FASTEST_IN_EXTENTS = 0.02  # a position rate above this was meant in pixels
+
 _PACKAGE = Path(__file__).parents[1]
 # Inside the package when installed from a wheel, and beside it in a checkout.
 PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
@@ -81,13 +83,12 @@ class PaperLatents(Settings, frozen=True, tag_field="kind", tag="paper"):
 class FullLatents(Settings, frozen=True, tag_field="kind", tag="full"):
     """Every attribute is rounded, late in the run, under a penalty on its bits."""
 
-    typical_bytes: ClassVar[float] = 7.5
-    rounded_after: Annotated[float, Meta(ge=0, lt=1)]
+    rounded_after: Share  # 1 leaves them floats
     position_step: Positive  # pixels, at a typical distance
     log_scale_step: Positive
     rotation_step: Positive
-    opacity_step: Positive
-    colour_step: Positive
+    opacity_step: Positive  # of the logit
+    colour_step: Positive  # of the harmonics of band 0
     harmonic_step: Positive
     harmonic_latents: Annotated[int, Meta(ge=1, le=45)]
     rate: Amount  # once rounded: Adam's step size, in rounding steps
@@ -96,18 +97,22 @@ class FullLatents(Settings, frozen=True, tag_field="kind", tag="full"):
     harmonic_decay: Amount = 0.0  # before rounding: a pull of the higher harmonics to zero, in the same units
     settling: Share = 0.0  # `RowUpdate.settling` at the end; it grows from 0 as the square of time
 
+    @property
+    def typical_bytes(self) -> float:
+        return 7.5 if self.rounded_after < 1 else FloatLatents.typical_bytes
+
 
 class ThresholdGrowth(Settings, frozen=True, tag_field="kind", tag="threshold"):
     """3DGS's density control: clone or split wherever the mean screen gradient is large."""
 
     rounds: Schedule
     opacity_resets: Schedule
-    gradient: Positive = 2e-4
+    gradient: Positive = 2e-4  # by screen position, in halves of the picture
     clone_below: Amount = 0.01  # largest scale, in scene extents
     drop_above: Positive = 0.1  # the same, after the first reset
-    split_shrink: Positive = 1.6
-    min_opacity: Share = 0.005
-    reset_opacity: Annotated[float, Meta(gt=0, lt=1)] = 0.01
+    split_shrink: Positive = 1.6  # by which the halves are smaller
+    min_opacity: Share = 0.005  # fainter ones are dropped
+    reset_opacity: Annotated[float, Meta(gt=0, lt=1)] = 0.01  # the most that a reset leaves
 
 
 class BudgetGrowth(Settings, frozen=True, tag_field="kind", tag="budget"):
@@ -116,14 +121,14 @@ class BudgetGrowth(Settings, frozen=True, tag_field="kind", tag="budget"):
     rounds: Schedule
     gaussians: Count  # for 100 million training pixels; it follows their square root, up to twice this
     overgrowth: Annotated[float, Meta(ge=1, le=10)]  # the peak, in budgets
-    grown_by: Share
-    pruned_after: Share
+    grown_by: Share  # when the peak is reached
+    pruned_after: Share  # when the way back to the budget begins
     turnover: Share  # of the Gaussians, replaced in each round until then
     weighted_influence: bool = True  # False prunes by the paper's plain blend weight
     floater_doubt: Amount = 2.0  # the power of `Measures.standoff` by which usefulness is discounted
     memory: Share = 0.25  # how much of a Gaussian's usefulness is left after a pass through the photos
     fading: Share = 0.0  # taken off every opacity in each such pass, so that only useful ones stay
-    min_opacity: Share = 0.005
+    min_opacity: Share = 0.005  # fainter ones are dropped
 
 
 class Pruning(Settings, frozen=True):
@@ -158,6 +163,10 @@ class Recipe(Settings, frozen=True):
     max_gaussians: Count | None = None
     max_mb: Positive | None = None  # 10^6 bytes
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.latents, FullLatents) and self.rates.position > FASTEST_IN_EXTENTS:
+            raise ValueError("with these latents, rates.position is in scene extents, such as 1.6e-4")
+
 
 def preset_names() -> list[str]:
     return sorted(path.stem for path in PRESETS.glob("*.toml"))
@@ -186,10 +195,13 @@ def _read_preset(preset: str) -> dict[str, Any]:
 
 
 def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    """A table that names a kind replaces the base's, and `false` turns the ramp or the pruning off."""
+    """A table that names a kind replaces the base's, and `false` turns one of the paper's ingredients off."""
     merged = dict(base)
     for name, value in changes.items():
-        if name in ("ramp", "pruning") and value is False:
+        if name == "latents" and value is False:
+            is_full = merged.get(name, {}).get("kind") == "full"
+            merged[name] = merged[name] | {"rounded_after": 1} if is_full else {"kind": "floats"}
+        elif name in ("ramp", "pruning") and (value is False or value is None):
             merged.pop(name, None)
             if name == "pruning" and merged.get("growth", {}).get("kind") == "budget":
                 merged["growth"] = merged["growth"] | {"overgrowth": 1, "turnover": 0}

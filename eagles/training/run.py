@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 from eagles import codec
 from eagles.capture import load_scene
 from eagles.demo import write_demo
-from eagles.errors import EaglesError, if_memory_runs_out
+from eagles.errors import EaglesError, StoppedError, if_memory_runs_out
 from eagles.evaluation.record import readable_metrics
 from eagles.evaluation.scores import score_views
 from eagles.files import write_whole
@@ -177,7 +177,7 @@ def _supervise(
                 saved = now
             if signals:
                 ranks.go_on(state, step)  # lets the others go
-                raise EaglesError(f"stopped after step {step}; continue with: {run.resume_command}")
+                raise StoppedError(f"stopped after step {step}; continue with: {run.resume_command}")
 
 
 @contextmanager

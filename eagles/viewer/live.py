@@ -27,6 +27,7 @@ from eagles.model.scene import Scene, View
 from eagles.raster import backend_for, near_plane_for
 from eagles.raster.contract import Look, Viewpoint
 from eagles.viewer.framing import subject_distances, up_direction
+from eagles.viewer.server import listening
 
 TIME_SHARE = 0.2  # the most that drawing takes, however many watch
 STILL_SECONDS = 1.0  # between pictures for a camera at rest
@@ -44,12 +45,8 @@ class PrivateServer(viser.ViserServer):
     """
 
     def __init__(self, host: str, port: int) -> None:
-        try:
+        with listening(host, port):
             listener = socket.create_server((host, port))
-        except (OSError, OverflowError) as error:
-            raise EaglesError(
-                f"cannot listen on {host}:{port} ({error}); choose another --port or --host"
-            ) from error
         secret, serve = secrets.token_urlsafe(16), websockets.asyncio.server.serve
         self.url = f"http://{host}:{listener.getsockname()[1]}/{secret}"
 

@@ -1,6 +1,5 @@
 """Writing a scene's views as pictures, or a flight through it as a video."""
 
-import zlib
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,21 +9,23 @@ from typing import Literal
 
 import numpy as np
 import torch
-from PIL import Image, UnidentifiedImageError
-from PIL.PngImagePlugin import PngInfo
 from tqdm import tqdm
 
 from eagles.errors import EaglesError
 from eagles.evaluation.pictures import coloured_depth, comparison, depth_range, to_pixels
+from eagles.evaluation.record import run_of
 from eagles.evaluation.scores import draw
 from eagles.files import replacing
 from eagles.model.camera import Camera
 from eagles.model.gaussians import Gaussians
 from eagles.model.scene import View
-from eagles.raster import rasterize
+from eagles.raster import choose_device, rasterize
+from eagles.stills import check_replaceable, write_still
 from eagles.viewer.framing import along, faces_a_subject, orbit
+from eagles.viewer.influence import split_by_influence
+from eagles.viewer.options import RenderOptions
+from eagles.viewer.staging import cameras_of, load_staged
 
-SOFTWARE = "eagles"  # in each PNG, to tell our pictures from photos of the same name
 MAX_SIDE = 8192
 
 
@@ -38,17 +39,40 @@ class Shoot:
     parts: Sequence[Gaussians] = ()  # to draw beside the whole
 
 
+def render_scene(options: RenderOptions) -> tuple[Path, int]:
+    """Returns where the pictures went, and how many they are."""
+    device, run = choose_device(options.device), run_of(options.ckpt)
+    with_photos = options.compare or bool(options.prunable and run)
+    splats, scene = load_staged(options.ckpt, options.data, options.holdout, with_photos)
+    gaussians = splats.gaussians.to(device)
+    cameras = {name: at_width(camera, options.width) for name, camera in cameras_of(splats).items()}
+    views = scene.training_views + scene.held_out_views if scene and options.compare else []
+    judges = [view.camera for view in scene.training_views] if scene else cameras.values()
+    parts = split_by_influence(gaussians, judges, options.prunable) if options.prunable else []
+    shoot = Shoot(gaussians, options.depth, {view.name: view for view in views}, parts)
+
+    out = options.out or (run.path / "renders" if run else Path("renders", options.ckpt.resolve().stem))
+    if options.is_video:
+        from eagles.video import write_video  # PyAV is slow to import
+
+        path = flight(gaussians, list(cameras.values()), options.path, round(options.seconds * options.fps))
+        write_video(out, video_frames(shoot, path), options.fps)
+        return out, len(path)
+    write_views(shoot, cameras, out)
+    return out, len(cameras)
+
+
 def write_views(shoot: Shoot, cameras: Mapping[str, Camera], folder: Path) -> None:
     """A PNG a camera, with the extras under `depth`, `compare` and `pruning`."""
     files = _picture_names(cameras)
     for file in files.values():
         for subfolder in ("", "depth", "compare", "pruning"):
-            _check_replaceable(folder / subfolder / file)
+            check_replaceable(folder / subfolder / file)
     # Compressing a picture takes longer than drawing it.
     threads, saving = torch.get_num_threads(), deque[Future[None]]()
     with ThreadPoolExecutor(threads) as pool:
         for path, pixels in _pictures(shoot, cameras, files, folder):
-            saving.append(pool.submit(_save, path, pixels))
+            saving.append(pool.submit(write_still, path, pixels))
             if len(saving) > threads:
                 saving.popleft().result()
     for saved in saving:
@@ -126,19 +150,3 @@ def _picture_names(names: Iterable[str]) -> dict[str, Path]:
         name: Path(f"{stem if uses[str(stem).casefold()] == 1 else paths[name]}.png")
         for name, stem in stems.items()
     }
-
-
-def _check_replaceable(path: Path) -> None:
-    try:
-        with Image.open(path) as picture:
-            if picture.info.get("Software") != SOFTWARE:
-                raise EaglesError(f"{path} is not a render and would be replaced; choose another --out")
-    except (FileNotFoundError, UnidentifiedImageError):
-        pass
-
-
-def _save(path: Path, pixels: np.ndarray) -> None:
-    tags = PngInfo()
-    tags.add_text("Software", SOFTWARE)
-    with replacing(path) as scratch:
-        Image.fromarray(pixels).save(scratch, pnginfo=tags, compress_type=zlib.Z_RLE)

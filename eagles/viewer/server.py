@@ -1,12 +1,23 @@
 """Serving one page, and nothing else."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from ipaddress import ip_address
 from typing import Any
 
 from eagles.errors import EaglesError
+
+
+@contextmanager
+def listening(host: str, port: int) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, OverflowError) as error:
+        raise EaglesError(
+            f"cannot listen on {host}:{port} ({error}); choose another --port or --host"
+        ) from error
 
 
 def make_server(page: bytes, host: str = "127.0.0.1", port: int = 0) -> ThreadingHTTPServer:
@@ -31,11 +42,7 @@ def make_server(page: bytes, host: str = "127.0.0.1", port: int = 0) -> Threadin
         def log_message(self, *_: Any) -> None:
             pass
 
-    try:
+    with listening(host, port):
         server = ThreadingHTTPServer((host, port), Handler)
-    except (OSError, OverflowError) as error:
-        raise EaglesError(
-            f"cannot listen on {host}:{port} ({error}); choose another --port or --host"
-        ) from error
     is_private = ip_address(server.socket.getsockname()[0]).is_loopback
     return server

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from eagles.errors import EaglesError
 from eagles.evaluation.record import run_of
-from eagles.files import write_whole
+from eagles.files import refuse_to_replace, write_whole
 from eagles.formats import WRITERS, export_splats, splat_file
 from eagles.formats.edits import Box, inside, turned, with_degree
 from eagles.formats.packing import neighbourly_order
@@ -39,10 +39,9 @@ UNEDITED = Edits()
 
 def export_scene(ckpt: Path, out: Path, edits: Edits, data: Path | None, title: str | None) -> None:
     endings = (*WRITERS, ".html")
-    if not out.name.lower().endswith(endings):
+    if not out.name.lower().endswith((*endings, ".eagles")):  # `export_splats` has advice for that
         raise EaglesError(f"cannot tell a format from {out}; end it in one of {', '.join(endings)}")
-    if out.exists() and out.samefile(splat_file(ckpt)):
-        raise EaglesError(f"{out} is the file being read; choose another --out")
+    refuse_to_replace(splat_file(ckpt), out)
     if out.suffix.lower() == ".html":
         write_whole(out, make_page(ckpt, data, edits, title))
         return

@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 from eagles import api, codec
-from eagles.capture.unposed import survey_photos
+from eagles.capture.unposed import survey_photos, survey_video
 from eagles.demo import write_demo
 from eagles.run_folder import HOLDOUT
 from eagles.training.density import growth_for
@@ -41,7 +41,8 @@ def poses(work: Workload) -> Trials:
     """From the photos alone: those of `--data`, or else of a small demo scene."""
     if (folder := work.source.data) is None:
         write_demo(folder := work.folder / "demo", photos=24, size=(300, 200), points=100)
-    yield from itertools.repeat(Trial(partial(survey_photos, folder, HOLDOUT, None)))
+    survey = survey_video if folder.is_file() else survey_photos
+    yield from itertools.repeat(Trial(partial(survey, folder, HOLDOUT, None)))
 
 
 def float_step(work: Workload) -> Trials:

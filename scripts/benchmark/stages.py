@@ -110,5 +110,5 @@ def attempt(row: Row, timer: Callable[[], Timing]) -> Row:
     """A missing library or a full GPU costs one row, not the run."""
     try:
         return replace(row, timing=timer())
-    except (EaglesError, ImportError, MemoryError, RuntimeError) as error:
+    except (EaglesError, ImportError, MemoryError, OSError, RuntimeError) as error:
         return replace(row, problem=" ".join(str(error).split()) or type(error).__name__)

@@ -3,7 +3,7 @@
 import json
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from pathlib import Path
 
@@ -61,7 +61,9 @@ class Workloads:
 
             splats, scene = load_staged(ckpt, data)
             attributes = splats.gaussians.attributes
-            self.given = Gaussians(pad(attributes, (0, attribute_count(3) - attributes.shape[1])))
+            self.given = replace(
+                splats.gaussians, attributes=pad(attributes, (0, attribute_count(3) - attributes.shape[1]))
+            )
             cameras = list(cameras_of(splats).values())
         elif data:
             scene = api.load_scene(data)

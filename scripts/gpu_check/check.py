@@ -65,7 +65,7 @@ def check(
     if extension is not None:
         _use_extension(extension)
     report |= _compare(gaussians, scene, device, out / "gsplat-on-a-gpu.safetensors", name)
-    is_well = all(max(report[part].values()) < MOST_ERROR for part in report if part.endswith("CPU"))
+    is_well = all(e < MOST_ERROR for part in report if part.endswith("CPU") for e in report[part].values())
     _write(out, report)
 
     log.info("Training with the stock gsplat loop")

@@ -152,6 +152,8 @@ def test_a_phone_video_held_upright_becomes_an_upright_scene(tmp_path, monkeypat
     assert np.abs(saved.mean(-1) - pictures[numbers[0]].mean(-1)).mean() < 15
     assert len(views_of(load_scene(tmp_path / "workspace"))) == 8
     assert not list_photos(tmp_path)  # the frames are never taken for the user's photos
+    small = views_of(load_scene(video, max_width=128, workspace=tmp_path / "workspace"))[0].camera
+    assert (small.width, small.height) == pytest.approx((96, 128), abs=3)
 
 
 def test_frames_are_spread_by_movement_not_by_time():

@@ -22,7 +22,7 @@ from tests.raster.test_backends import TINTED, check_step, take_step, update_for
 
 pytest.importorskip("triton")
 from eagles.raster.cuda import CudaBackend
-from eagles.raster.cuda.picture import Room
+from eagles.raster.cuda.room import Room
 
 CAMERA = tilted_camera()
 ROOT = Path(__file__).parents[2]

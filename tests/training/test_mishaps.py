@@ -67,6 +67,7 @@ def test_a_loss_that_is_not_a_number_spoils_nothing(small_scene, monkeypatch):
 
     monkeypatch.setattr(CpuBackend, "photometric_loss", now_and_then)
     list(steps_of(state, small_scene, recipe))
+    monkeypatch.undo()
     assert state.gaussians().attributes.isfinite().all()
     assert eagles.score_views(state.gaussians(), small_scene.held_out_views)["psnr"] > 20
 

@@ -1,5 +1,6 @@
 import pytest
 
+import eagles
 from eagles.errors import EaglesError
 from eagles.training.recipe import load_recipe, preset_names
 from eagles.training.targets import resolution_at
@@ -55,3 +56,25 @@ def test_a_wrong_setting_is_named(changes, named):
 def test_pruning_is_turned_off_in_our_presets_too():
     growth = load_recipe("quick", pruning=False).growth
     assert (growth.overgrowth, growth.turnover) == (1, 0)
+
+
+@pytest.mark.parametrize("preset", ["quick", "paper"])
+def test_without_latents_nothing_is_rounded_and_little_is_lost(small_scene, preset):
+    def fitted(**changes):
+        model = eagles.fit(small_scene, load_recipe(preset, steps=200, **changes), device="cpu").model
+        return model.decoder.rounded.any(), eagles.score_views(model.decode(), small_scene.training_views)[
+            "psnr"
+        ]
+
+    (usual_rounds, usual), (rounds, psnr) = fitted(), fitted(latents=False)
+    assert usual_rounds and not rounds
+    assert psnr > usual - 0.5
+
+
+def test_none_turns_an_ingredient_off_too():
+    assert load_recipe("paper", pruning=None, ramp=None) == load_recipe("paper", pruning=False, ramp=False)
+
+
+def test_a_rate_in_pixels_is_not_taken_for_one_in_extents():
+    with pytest.raises(EaglesError, match="in scene extents"):
+        load_recipe("quick", latents={"kind": "floats"})

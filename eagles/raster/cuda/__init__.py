@@ -9,8 +9,9 @@ from torch import Tensor
 from eagles.model.latents import LatentGaussians
 from eagles.raster.contract import Viewpoint
 from eagles.raster.cuda.loss import photometric_loss
-from eagles.raster.cuda.picture import CudaPicture, Room
+from eagles.raster.cuda.picture import CudaPicture
 from eagles.raster.cuda.replay import Replay
+from eagles.raster.cuda.room import Room
 from eagles.raster.pictures import Picture, PictureBackend
 
 

@@ -1,7 +1,6 @@
 """The kernels strung together: one picture forward, and back."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -10,6 +9,7 @@ from eagles.model.latents import Decoder, LatentGaussians
 from eagles.raster.contract import RowUpdate, Statistic, Viewpoint
 from eagles.raster.cuda import binning, blending, layout, rows, splats
 from eagles.raster.cuda.common import expect_shape, launch, shares
+from eagles.raster.cuda.room import Room
 from eagles.raster.cuda.setting import Space
 from eagles.raster.cuda.shading import harmonic_factors
 from eagles.raster.pictures import Gradients, refuse_too_many, space_of
@@ -20,40 +20,6 @@ BLOCKS_AT_ONCE, SEGMENTS_AT_ONCE = 1, 4
 BLOCK, TILE, SEGMENT, RECORD = (
     each.value for each in (layout.BLOCK, layout.TILE, layout.SEGMENT, layout.RECORD)
 )
-LEAST_SPARE, NEW_SPARE = 1.1, 1.35  # room, as a multiple of the most that any picture has needed
-
-
-class Room:
-    """How many pairs and segments a picture gets when it cannot wait to learn how many it needs.
-
-    One that needs more teaches the Gaussians nothing. `grow` keeps that rare.
-    """
-
-    def __init__(self) -> None:
-        self.is_fixed, self.sizes = False, (0, 0)
-        self._needed: Tensor | None = None
-
-    def note(self, needed: Tensor) -> None:
-        if self._needed is None:
-            self._needed = needed.clone()
-        torch.maximum(self._needed, needed, out=self._needed)
-
-    def grow(self) -> bool:
-        """Whether it had to. Waits for the GPU."""
-        needed = [0, 0] if self._needed is None else self._needed.tolist()
-        refuse_too_many(needed[0])
-        if all(need * LEAST_SPARE < size for need, size in zip(needed, self.sizes)):
-            return False
-        self.sizes = int(needed[0] * NEW_SPARE) + 1, int(needed[1] * NEW_SPARE) + 1
-        return True
-
-    @contextmanager
-    def fixed(self) -> Iterator[None]:
-        self.is_fixed = True
-        try:
-            yield
-        finally:
-            self.is_fixed = False
 
 
 class CudaPicture:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from eagles.raster.cuda.picture import Room
+from eagles.raster.cuda.room import Room
 
 CHECK_EVERY = 32  # calls; each check of the room waits for the GPU
 MOST_RECORDINGS = 16  # photos of more sizes than this take the slow way
