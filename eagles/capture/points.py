@@ -8,13 +8,15 @@ from numpy.lib.recfunctions import structured_to_unstructured, unstructured_to_s
 
 from eagles.errors import EaglesError
 from eagles.files import replacing
+from eagles.ply_files import read_ply
 
+MAX_POINTS = 200_000_000
 AXES, CHANNELS = ["x", "y", "z"], ["red", "green", "blue"]
 
 
 def read_points(path: Path) -> np.ndarray:  # [P, 6] float64 position, RGB in [0, 1]
     try:
-        vertices = plyfile.PlyData.read(path)["vertex"].data
+        vertices = read_ply(path, MAX_POINTS)["vertex"].data
         positions = structured_to_unstructured(vertices[AXES], np.float64)
     except (plyfile.PlyParseError, KeyError, ValueError, MemoryError, OSError) as error:
         raise EaglesError(f"{path} is not a whole .ply of points ({error}); restore or remove it") from error

@@ -11,7 +11,6 @@ from plyfile import PlyData, PlyElement
 from eagles.formats.packing import (
     Columns,
     base_from_colours,
-    check_count,
     drop_largest,
     logits_from_bytes,
     neighbourly_order,
@@ -22,12 +21,12 @@ from eagles.formats.packing import (
     to_bytes,
     unpack_fields,
 )
-from eagles.model.gaussians import Splats, Staging
+from eagles.model.gaussians import MAX_GAUSSIANS, Splats, Staging
+from eagles.ply_files import read_ply
 
 ANTIALIASED = "SplatRenderMode: mip"  # Brush's comment, which PlayCanvas reads too
 ANTIALIASED_IN_POSTSHOT = "postshot.anti_aliasing=1"
 ORIGIN = "origin "
-MAX_HEADER_BYTES = 1 << 16
 FLAT = -30.0  # the log scale across a 2D Gaussian
 
 CHUNK = 256  # Gaussians that share one set of ranges
@@ -80,8 +79,7 @@ def write_compressed(splats: Splats, path: Path) -> None:
 
 def read(path: Path) -> Splats:
     """Either kind, whatever the file's name says."""
-    _check_header(path)
-    ply = PlyData.read(path)
+    ply = read_ply(path, MAX_GAUSSIANS)
     columns = _unpack(ply) if "chunk" in ply else _plain_columns(ply["vertex"].data)
     comments = [*ply.comments, *(comment for element in ply for comment in element.comments)]
     antialiased = any(line.lower() in (ANTIALIASED.lower(), ANTIALIASED_IN_POSTSHOT) for line in comments)
@@ -90,18 +88,6 @@ def read(path: Path) -> Splats:
     ]
     x, y, z = map(float, origins[0].groups()) if origins else (0.0, 0.0, 0.0)
     return Splats(columns.gaussians(antialiased), Staging(origin=(x, y, z)))
-
-
-def _check_header(path: Path) -> None:
-    """plyfile allocates whatever the header claims."""
-    with path.open("rb") as file:
-        header, end, _ = file.read(MAX_HEADER_BYTES).partition(b"end_header")
-    if not end:
-        raise ValueError("it has no PLY header")
-    for count in map(int, re.findall(rb"[\r\n]\s*element\s+\S+\s+(\S+)", header)):
-        check_count(count)
-        if count > path.stat().st_size:
-            raise ValueError(f"it is too short for its {count:,} rows")
 
 
 def _plain_columns(rows: np.ndarray) -> Columns:

@@ -246,3 +246,12 @@ def test_wrong_paths_are_named(tmp_path):
             load_splats(tmp_path / name)
     with pytest.raises(EaglesError, match=r"\.spz"):
         saved(random_gaussians(), tmp_path / "a.obj")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "gbk"])
+def test_a_comment_may_be_in_any_language(tmp_path, encoding):
+    path = saved(random_gaussians(9), tmp_path / "a.ply")
+    expected = load_splats(path).gaussians.attributes
+    comment = "comment 创建于 2024年\n".encode(encoding)
+    (tmp_path / "b.ply").write_bytes(path.read_bytes().replace(b"element", comment + b"element", 1))
+    assert load_splats(tmp_path / "b.ply").gaussians.attributes.equal(expected)
