@@ -8,7 +8,7 @@ import torch
 
 from eagles.maths.harmonics import MAX_DEGREE
 from eagles.model.camera import MAX_PIXELS, Camera
-from eagles.model.gaussians import Staging, attribute_count
+from eagles.model.gaussians import FARTHEST, Staging, attribute_count
 from eagles.model.latents import MAX_LATENTS, Contraction, Decoder
 
 _STAGING = "<3d?IH"  # origin, trained on, widest photo, cameras
@@ -60,7 +60,9 @@ def read_staging(reader: Reader) -> Staging:
     for _ in range(count):
         name = reader.take(*reader.unpack("<H")).decode()
         *pose, fx, fy, cx, cy, width, height = reader.unpack(_CAMERA)
-        if not (0 < width * height <= MAX_PIXELS and fx > 0 and fy > 0):
+        rotation, shift = np.hsplit(np.reshape(pose, (3, 4)), [3])
+        is_rigid = np.allclose(rotation @ rotation.T, np.eye(3), atol=0.01) and abs(shift).max() < FARTHEST
+        if not (is_rigid and 0 < width * height <= MAX_PIXELS and fx > 0 and fy > 0):
             raise ValueError(f"the camera of {name!r} is impossible")
         cameras[name] = Camera(
             torch.tensor([*pose, 0, 0, 0, 1]).view(4, 4), (fx, fy), (cx, cy), width, height

@@ -9,8 +9,9 @@ import torch
 from scipy.interpolate import CubicSpline
 from scipy.spatial.transform import Rotation, RotationSpline
 
+from eagles.errors import EaglesError
 from eagles.model.camera import Camera
-from eagles.model.gaussians import Gaussians
+from eagles.model.gaussians import FARTHEST, Gaussians
 
 USUAL_UP = np.array([0.0, -1.0, 0.0])  # what viewers assume of a .ply
 STAND_IN = Camera(torch.eye(4), (1000.0, 1000.0), (640.0, 360.0), 1280, 720)
@@ -66,7 +67,9 @@ def cameras_around(gaussians: Gaussians, count: int = 8) -> list[Camera]:
     else:
         centre = np.quantile(points, [0.01, 0.99], axis=0).mean(axis=0)
         radius = np.quantile(np.linalg.norm(points - centre, axis=1), 0.98)
-        distance = 3.2 * (radius + 3 * float(gaussians.log_scales.amax(dim=1).median().exp()))
+        size = gaussians.log_scales.amax(dim=1).nan_to_num().median().exp().clamp(1 / FARTHEST, FARTHEST)
+        distance = 3.2 * (radius + 3 * float(size))
+    distance = max(distance, 1e-6 * float(np.abs(centre).max()))  # or it would be rounded away
     angles = np.arange(count) * 2 * np.pi / count
     ring = np.column_stack([np.sin(angles), np.full(count, -0.25), -np.cos(angles)])
     return [_aimed(STAND_IN, position, centre, USUAL_UP) for position in centre + distance * ring]
@@ -119,8 +122,11 @@ def along(cameras: Sequence[Camera], count: int) -> list[Camera]:
 def _solid_points(gaussians: Gaussians) -> np.ndarray:
     """A sample of the more opaque half of the centres."""
     step = math.ceil(len(gaussians) / MAX_SAMPLE)
-    logits = gaussians.opacity_logits[::step]
-    return gaussians.positions[::step][logits >= logits.median()].double().cpu().numpy()
+    positions, logits = gaussians.positions[::step], gaussians.opacity_logits[::step]
+    points = positions[(logits >= logits.nanmedian()) & (positions.abs().amax(1) < FARTHEST)]
+    if not len(points):
+        raise EaglesError("the scene's Gaussians are impossibly far away; get a new copy of it")
+    return points.double().cpu().numpy()
 
 
 def _positions(cameras: Sequence[Camera]) -> np.ndarray:  # [C, 3]

@@ -103,6 +103,7 @@ def test_identical_rows_take_a_byte_each():
         (lambda content: content[:500] + bytes([content[500] ^ 1]) + content[501:], "checksum"),
         (lambda content: content[:6] + b"\x09\x00" + content[8:], "version 9"),
         (lambda content: resealed(content[:12] + struct.pack("<I", 19_000_000) + content[16:]), "19,000,000"),
+        (lambda content: resealed(content[:79] + struct.pack("<f", 2) + content[83:]), "camera"),
     ],
 )
 def test_a_damaged_file_is_refused_by_name(tmp_path, damage, cause):

@@ -68,3 +68,11 @@ def test_an_object_without_cameras_is_framed_whole(count, scale):
     alpha = rasterize(gaussians, cameras_around(gaussians)[0].resized(128, 72)).alpha
     assert alpha.mean() > 0.01
     assert alpha[[0, -1]].mean() < 0.03
+
+
+@pytest.mark.parametrize("place", [0.0, 1e12])
+def test_specks_in_one_place_still_get_cameras(place):
+    gaussians = random_gaussians(5)
+    gaussians.positions[:], gaussians.log_scales[:], gaussians.positions[0] = place, -200, np.inf
+    for camera in cameras_around(gaussians):
+        assert camera.camera_from_world.isfinite().all()
