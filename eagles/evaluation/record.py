@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import math
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
@@ -73,7 +74,7 @@ def readable_metrics(run: RunFolder | None) -> dict[str, Any]:
 
 def number(metrics: dict[str, Any], name: str) -> float | None:
     value = metrics.get(name)
-    return value if isinstance(value, int | float) else None
+    return value if isinstance(value, int | float) and abs(value) < math.inf else None
 
 
 def kept_measurement(metrics: dict[str, Any]) -> Measurement | None:
