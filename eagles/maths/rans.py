@@ -46,7 +46,7 @@ def encoder(capacity: int) -> Coder:
 
 def decoder(stream: bytes) -> Coder:
     """Any bytes decode to something, and safely. `is_exhausted` tells whether it was what was encoded."""
-    registers = np.array([int.from_bytes(stream[:4], "big") & 0x7FFFFFFF, 4])
+    registers = np.array([min(int.from_bytes(stream[:4], "big"), 0x7FFFFFFF), 4])
     return Coder(True, registers, np.frombuffer(stream, np.uint8).copy(), np.empty((0, 2), np.uint16))
 
 

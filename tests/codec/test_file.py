@@ -111,3 +111,10 @@ def test_a_damaged_file_is_refused_by_name(tmp_path, damage, cause):
     path.write_bytes(damage(codec.encode(make_model(200, ROLES["all rounded"]), STAGING)))
     with pytest.raises(EaglesError, match=f"broken.eagles.*{cause}"):
         codec.load(path)
+
+
+def test_a_first_state_that_no_encoder_writes_is_refused():
+    content = bytearray(codec.encode(make_model(200, ROLES["all rounded"]), STAGING))
+    content[-int.from_bytes(content[30:34], "little")] |= 128
+    with pytest.raises(ValueError, match="its "):
+        codec.decode(resealed(bytes(content)))
