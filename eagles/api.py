@@ -1,34 +1,22 @@
-"""The few functions that `import eagles` offers."""
+"""The few functions that `import eagles` offers, as its `__all__` lists them."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from eagles import codec
-from eagles.capture import load_scene, save_scene
-from eagles.evaluation.scores import score_views
+from eagles.capture import load_scene, save_scene  # noqa: F401
+from eagles.evaluation.scores import score_views  # noqa: F401
 from eagles.formats import export_splats, load_splats
 from eagles.model.gaussians import Splats, Staging
 from eagles.model.latents import LatentGaussians
 from eagles.model.scene import Scene
-from eagles.raster import choose_device, rasterize
+from eagles.raster import choose_device, rasterize  # noqa: F401
 from eagles.run_folder import HOLDOUT, MAX_WIDTH
 from eagles.training.config import Config, Options, plan
 from eagles.training.loop import train
 from eagles.training.recipe import Recipe, load_recipe
 from eagles.training.start import initial_state
-
-__all__ = [
-    "fit",
-    "fit_run",
-    "load",
-    "load_recipe",
-    "load_scene",
-    "rasterize",
-    "save",
-    "save_scene",
-    "score_views",
-]
 
 load = load_splats
 
