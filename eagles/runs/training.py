@@ -12,7 +12,7 @@ import torch
 from filelock import FileLock, Timeout
 
 from eagles import codec
-from eagles.capture.fingerprints import SceneFingerprints, difference, fingerprints_of, write_fingerprints
+from eagles.capture.fingerprints import write_fingerprints
 from eagles.errors import EaglesError, StoppedError, if_memory_runs_out
 from eagles.evaluation.measurement import SCORES
 from eagles.evaluation.scores import mean_scores, score_each_view
@@ -26,14 +26,12 @@ from eagles.runs.live import LiveView
 from eagles.runs.metrics import readable_metrics
 from eagles.runs.planning import refuse_if_taken
 from eagles.runs.progress import Progress
-from eagles.runs.scenes import Prepared, check_same_scene, prepare, scene_of
-from eagles.runs.warm_start import holding_out
+from eagles.runs.scenes import Prepared, check_same_scene, prepare
 from eagles.training.checkpoint import load_checkpoint, save_checkpoint
 from eagles.training.config import Config, write_config
 from eagles.training.extensions import LossTerm, Strategy
 from eagles.training.loop import train
 from eagles.training.precompiling import precompile
-from eagles.training.ranks import ALONE, Ranks
 from eagles.training.size_limit import encoded
 from eagles.training.start import initial_state
 from eagles.training.state import State
@@ -58,7 +56,6 @@ class Trainer:
     losses: Sequence[LossTerm] = ()
     strategies: Sequence[Strategy] = ()
     view_at: tuple[str, int] | None = None  # a host and port for the live view
-    ranks: Ranks = ALONE
     stop_requests: StopRequests = lambda: nullcontext(())
     unsaved_options: Sequence[str] = ()  # to add to the command that resumes the run
 
@@ -72,7 +69,6 @@ class Trainer:
             and (metrics := readable_metrics(run)).keys() >= SUMMARY
         ):
             log.info(f"{run.path} is already finished")
-            self.ranks.from_leader(None)
             return metrics
         advice = "free some and add --resume, or train anew with a lower --max-gaussians or --max-width"
         with _claimed(run), if_memory_runs_out(advice):
@@ -89,7 +85,6 @@ class Trainer:
                     log.info("%s", line)
             if not is_trained:
                 return self._train(state or self._initial_state(prepared), prepared)
-            self.ranks.from_leader(None)
             if has_moved:
                 write_config(run.config_file, self.config)
             metrics = readable_metrics(run)
@@ -108,7 +103,6 @@ class Trainer:
 
     def _train(self, state: State, prepared: Prepared) -> dict[str, Any]:
         run, config, scene = self.run, self.config, prepared.scene
-        self.ranks.from_leader((run, config, prepared.fingerprints, state.is_warm_start, state.antialiased))
         state.seconds += prepared.decoding_seconds  # the photos are kept, so that was part of training
         state.metadata = scene.metadata()
         with ExitStack() as stack:
@@ -139,9 +133,7 @@ class Trainer:
         progress = Progress(run.logs, scene, shown, state.step + 1)
         began = saved = time.monotonic()
         with closing(progress), self.stop_requests() as stops:
-            for step in train(
-                state, scene, recipe, self.ranks, losses=self.losses, strategies=self.strategies
-            ):
+            for step in train(state, scene, recipe, losses=self.losses, strategies=self.strategies):
                 progress.show(state)
                 if live:
                     live.show(state.model, progress.done, progress.status)
@@ -153,7 +145,6 @@ class Trainer:
                     save_checkpoint(run.checkpoint_file, state)
                     saved = now
                 if stops:
-                    self.ranks.go_on(state, step)  # lets the others go
                     command = " ".join([run.resume_command, *self.unsaved_options])
                     raise StoppedError(f"stopped after step {step}; continue with: {command}")
 
@@ -174,26 +165,6 @@ class Trainer:
         }
         self.run.write_metrics(metrics)
         return metrics
-
-
-def follow(ranks: Ranks, device: torch.device, stop_requests: StopRequests) -> None:
-    """Takes steps for the leader's `Trainer`, and writes nothing."""
-    logging.getLogger("eagles").setLevel(logging.ERROR)
-    if (task := ranks.from_leader(None)) is None:
-        return
-    run, config, fingerprints, is_warm_start, antialiased = task
-    assert isinstance(fingerprints, SceneFingerprints)
-    scene = holding_out(scene_of(run, config), set(fingerprints.held_out))
-    if difference(fingerprints.training, fingerprints_of(scene.training_views)):
-        raise EaglesError(
-            "this rank sees other photos or poses than the first; give --data and --out shared folders"
-        )
-    state = initial_state(scene, config.recipe, config.seed, device)  # the leader's tables replace its own
-    state.is_warm_start, state.antialiased = is_warm_start, antialiased
-    precompile(scene, config.recipe, device)
-    with stop_requests():  # ignored, as the leader says when to stop
-        for _ in train(state, scene, config.recipe, ranks):
-            pass
 
 
 def _is_whole(scene_file: Path) -> bool:

@@ -79,9 +79,8 @@ class FloatCoding(Strategy):
     def after_step(self, state: State) -> None:
         pass
 
-    def hyperparameters(self, state: State, ranks: int = 1) -> Hyperparameters:
-        """Each rank has moments of its own, from its share of the steps."""
-        unbiased = bias_correction(math.ceil((state.step - state.adam_start) / ranks))
+    def hyperparameters(self, state: State) -> Hyperparameters:
+        unbiased = bias_correction(state.step - state.adam_start)
         rates, decoder_rate = (
             [rate * unbiased for rate in self.rates(state)],
             self.decoder_rate(state) * unbiased,

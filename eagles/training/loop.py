@@ -15,7 +15,6 @@ from eagles.training.coding import Hyperparameters
 from eagles.training.extensions import LossTerm, Strategy
 from eagles.training.memory import expandable_segments
 from eagles.training.parts import assemble
-from eagles.training.ranks import ALONE, Ranks
 from eagles.training.recipe import Recipe
 from eagles.training.sample import Sample, StepInfo
 from eagles.training.state import State
@@ -27,7 +26,6 @@ def train(
     state: State,
     scene: Scene,
     recipe: Recipe,
-    ranks: Ranks = ALONE,
     *,
     losses: Sequence[LossTerm] = (),
     strategies: Sequence[Strategy] = (),
@@ -48,21 +46,17 @@ def train(
 
     def inputs(step: int) -> tuple[Target, Tensor, StepInfo | None]:
         """A step that is taken late keeps its view, but the latents may have been recoded since."""
-        view, target = targets.at(step, ranks.own, ranks.count)  # shrunk by the coarse-to-fine ramp
+        view, target = targets.at(step)  # shrunk by the coarse-to-fine ramp
         camera = targets.camera(view).resized(target.viewpoint.width, target.viewpoint.height)
         info = None if loss.is_recordable else StepInfo(step, view, scene.training_views[view], camera)
-        return target, coding.hyperparameters(state, ranks.count).packed(), info
+        return target, coding.hyperparameters(state).packed(), info
 
     with expandable_segments(state.device):
-        while ranks.go_on(state, recipe.steps):
+        while state.step < recipe.steps:
             state.step += 1
-            turn = Step(take_step, partial(inputs, state.step), loss.is_recordable)
-            is_last = state.step + ranks.count > recipe.steps
-            with ranks.pooling(state):
-                state.late_steps += backend.run_step(turn, state.tables(), is_last)
-            for step in ranks.counted(state, recipe.steps):
-                state.step = step
-                with full_precision(), torch.no_grad():
-                    for strategy in strategies:
-                        strategy.after_step(state)
-                yield step
+            step = Step(take_step, partial(inputs, state.step), loss.is_recordable)
+            state.late_steps += backend.run_step(step, state.tables(), is_last=state.step == recipe.steps)
+            with full_precision(), torch.no_grad():
+                for strategy in strategies:
+                    strategy.after_step(state)
+            yield state.step

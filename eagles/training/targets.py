@@ -80,15 +80,15 @@ class Targets:
         self._on_device: dict[int, Photo] = {}
         self._spare_bytes = GPU_SHARE * torch.cuda.mem_get_info(self._device)[1] if keeps_photos else 0
 
-    def at(self, step: int, rank: int = 0, ranks: int = 1) -> tuple[int, Target]:
+    def at(self, step: int) -> tuple[int, Target]:
         """The step's view and its target. Views are drawn without replacement until all are used."""
-        epoch, place = divmod(step - 1 + rank, len(self.views))
+        epoch, place = divmod(step - 1, len(self.views))
         if epoch != self._epoch:
             self._epoch, self._order = (
                 epoch,
                 self._random(RandomStream.VIEWS, epoch).permutation(len(self.views)).tolist(),
             )
-        for view in self._order[place + ranks :: ranks][:LOOK_AHEAD]:
+        for view in self._order[place + 1 : place + 1 + LOOK_AHEAD]:
             if self._loaders and view not in self._on_device and view not in self._loading:
                 # With the context, as a photo may be a render by the back end in use.
                 self._loading[view] = self._loaders.submit(copy_context().run, self.views[view].load_photo)

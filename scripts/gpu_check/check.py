@@ -22,7 +22,7 @@ from eagles.raster import backend_name, choose_device, use_backend
 from scripts.gpu_check.options import Options
 from scripts.gpu_check.speed import profile, race, timing
 from scripts.gpu_check.task import Task
-from scripts.gpu_check.working import agreement, commands, examples, guards, nccl, tests
+from scripts.gpu_check.working import agreement, commands, examples, guards, tests
 
 log = logging.getLogger("eagles")
 
@@ -38,7 +38,7 @@ def check(options: Options) -> bool:
     fastest = backend_name(device)
     backends = dict.fromkeys([fastest, "gsplat"])
     together = [Task(part, each, options) for part in (commands, examples, agreement) for each in backends]
-    together += [Task(guards, fastest, options), Task(nccl, fastest, options), Task(tests, "gsplat", options)]
+    together += [Task(guards, fastest, options), Task(tests, "gsplat", options)]
     alone = [Task(timing, each, options) for each in backends]
     alone += [Task(profile, fastest, options), Task(race, "gsplat", options)]
     known = {task.part.__name__ for task in together + alone}

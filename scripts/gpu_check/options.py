@@ -23,7 +23,7 @@ class Options:
     tests: bool = True
     """Whether to run the back ends' tests, which need pytest."""
     parts: tuple[str, ...] = ()
-    """Only these of commands, examples, agreement, guards, nccl, tests, timing, profile and race."""
+    """Only these of commands, examples, agreement, guards, tests, timing, profile and race."""
     bundle: Path | None = None
     """Checks nothing, and needs no GPU: writes a .tar with the code, the scene and the wheels to run it."""
     bundle_mb: float = 60

@@ -11,7 +11,6 @@ from unittest.mock import patch
 
 import safetensors.torch
 import torch
-import torch.distributed as distributed
 
 import eagles
 from eagles.errors import StoppedError
@@ -22,7 +21,6 @@ from eagles.runs.planning import Options, plan
 from eagles.runs.training import Trainer
 from eagles.training import memory
 from eagles.training.loop import train
-from eagles.training.ranks import Group
 from eagles.training.start import initial_state
 from scripts.gpu_check.comparing import FIXTURE_CAMERA, errors, fixture_inputs, outputs
 from scripts.gpu_check.task import Rows, Task, expect
@@ -169,16 +167,6 @@ def guards(task: Task) -> Rows:
             yield "with too little capacity", (late := trained())
         expect(late["late steps"], "no step was late")
         expect(abs(late["psnr"] - plain["psnr"]) < MOST_GAP, "late steps spoilt the scene")
-
-
-def nccl(task: Task) -> Rows:
-    """Every collective of a `torchrun` run, in a group of one."""
-    backends = "cpu:gloo,cuda:nccl" if task.device.type == "cuda" else "gloo"
-    distributed.init_process_group(backends, store=distributed.HashStore(), rank=0, world_size=1)
-    run, config = plan(Options(task.data, task.folder / "run", "quick", task.steps))
-    assert run is not None
-    yield "psnr", Trainer(run, config, task.device, ranks=Group()).train(resume=False)["psnr"]
-    distributed.destroy_process_group()
 
 
 def tests(task: Task) -> Rows:

@@ -46,7 +46,6 @@ def test_every_script_imports():
         (working.examples, "relocation"),
         (working.agreement, "influence"),
         (working.guards, "with no memory to spare"),
-        (working.nccl, "psnr"),
         (speed.profile, "a step, rounded"),
     ],
 )
