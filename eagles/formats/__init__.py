@@ -21,8 +21,9 @@ from plyfile import PlyParseError
 from eagles.errors import EaglesError
 from eagles.files import replacing
 from eagles.formats import gltf, ply, points, sog, splat, spz
+from eagles.formats.packing import limited
 from eagles.maths.harmonics import MAX_DEGREE
-from eagles.model.gaussians import FARTHEST, Gaussians, Splats, attribute_count
+from eagles.model.gaussians import BASE_COLOUR, FARTHEST, Gaussians, Splats, attribute_count
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +57,6 @@ DAMAGE = (
         zlib.error,
     ),
 )
-LOG_LIMIT = 30.0  # formats that store 0 or 1 give infinite log scales and logits
 
 
 def load_splats(path: Path | str) -> Splats:
@@ -85,7 +85,8 @@ def load_splats(path: Path | str) -> Splats:
         raise EaglesError(
             f"{path} is not a readable splat file ({cause}); get a whole copy, or export it again"
         ) from error
-    return replace(splats, gaussians=_drawable(splats.gaussians))
+    gaussians = limited(_drawable(splats.gaussians))
+    return replace(splats, gaussians=replace(gaussians, attributes=gaussians.attributes.contiguous()))
 
 
 def export_splats(splats: Splats, path: Path | str) -> None:
@@ -114,25 +115,23 @@ def export_points(splats: Splats, path: Path) -> None:
 
 def _write(write: Callable[[Splats, Path], None], splats: Splats, path: Path) -> None:
     gaussians = splats.gaussians
-    gaussians = _drawable(replace(gaussians, attributes=gaussians.attributes.detach().to("cpu", copy=True)))
+    gaussians = _drawable(replace(gaussians, attributes=gaussians.attributes.detach().cpu()))
     if not len(gaussians):
         raise EaglesError(f"there are no Gaussians to write to {path}")
-    gaussians.rotations.div_(gaussians.rotations.norm(dim=1, keepdim=True))
     with replacing(path) as scratch:
         write(replace(splats, gaussians=gaussians), scratch)
 
 
 def _drawable(gaussians: Gaussians) -> Gaussians:
-    """Leaves out the rows that no renderer can draw. Clamps the others in place."""
+    """Leaves out the rows that no renderer can draw."""
     if gaussians.degree > MAX_DEGREE:
         log.warning(f"Harmonics above degree {MAX_DEGREE} were left out")
     attributes = gaussians.attributes[:, : attribute_count(MAX_DEGREE)]
-    gaussians.log_scales.clamp_(-LOG_LIMIT, LOG_LIMIT)
-    gaussians.opacity_logits.clamp_(-LOG_LIMIT, LOG_LIMIT)
     lengths = gaussians.rotations.norm(dim=1)
-    valid = torch.isfinite(attributes.sum(dim=1) + lengths) & (lengths > 0)
+    valid = torch.isfinite(attributes[:, BASE_COLOUR.start :].sum(dim=1) + lengths) & (lengths > 0)
+    valid &= ~(gaussians.log_scales.isnan().any(dim=1) | gaussians.opacity_logits.isnan())
     valid &= gaussians.positions.abs().amax(dim=1) < FARTHEST
     if not valid.all():
         log.warning(f"{int((~valid).sum()):,} Gaussians with NaN, infinite or empty values were left out")
         attributes = attributes[valid]
-    return replace(gaussians, attributes=attributes.contiguous())
+    return replace(gaussians, attributes=attributes)

@@ -10,6 +10,7 @@ from scipy.special import sph_harm_y
 from torch import Tensor
 
 from eagles.errors import EaglesError
+from eagles.formats.packing import joined
 from eagles.maths.geometry import quaternion_product
 from eagles.maths.precision import full_precision
 from eagles.model.gaussians import Gaussians, Splats, attribute_count
@@ -52,16 +53,22 @@ def scaled(splats: Splats, factor: float) -> Splats:
 @full_precision()
 def turned(splats: Splats, turn: Rotation) -> Splats:
     """The scene and its cameras, turned about the origin. Every camera sees what it saw."""
-    gaussians, matrix = splats.gaussians, torch.from_numpy(turn.as_matrix()).float()
-    quaternion = torch.from_numpy(turn.as_quat(scalar_first=True)).float()
-    gaussians = Gaussians.from_parts(
-        gaussians.positions @ matrix.T,
-        gaussians.log_scales,
-        quaternion_product(quaternion[None], gaussians.rotations),
-        gaussians.opacity_logits,
-        _harmonics_turn(turn, gaussians.degree) @ gaussians.harmonics,
-        gaussians.antialiased,
+    matrix, quaternion = (
+        torch.from_numpy(x).float() for x in (turn.as_matrix(), turn.as_quat(scalar_first=True))
     )
+    new_from_old_harmonics = _harmonics_turn(turn, splats.gaussians.degree)
+
+    def batch(rows: slice) -> Gaussians:
+        old = Gaussians(splats.gaussians.attributes[rows])
+        return Gaussians.from_parts(
+            old.positions @ matrix.T,
+            old.log_scales,
+            quaternion_product(quaternion[None], old.rotations),
+            old.opacity_logits,
+            new_from_old_harmonics @ old.harmonics,
+        )
+
+    gaussians = joined(len(splats.gaussians), batch, splats.gaussians.antialiased)
     old_from_new = torch.block_diag(matrix.T, torch.ones(1))
     cameras = {
         name: replace(camera, camera_from_world=camera.camera_from_world @ old_from_new)

@@ -11,7 +11,6 @@ import torch
 from scipy.linalg import polar
 from scipy.spatial.transform import Rotation
 from scipy.special import expit, logit
-from torch.nn.functional import pad
 
 from eagles.errors import EaglesError
 from eagles.files import marks
@@ -23,7 +22,9 @@ from eagles.formats.packing import (
     base_from_colours,
     check_count,
     check_filled,
+    joined,
     metadata_of,
+    packed,
     scoring_of,
 )
 from eagles.maths.colour import linear_from_srgb, srgb_from_linear
@@ -45,20 +46,15 @@ FAR = 1e4  # units; a node placed further out, as on the globe, would cost float
 
 
 def write(splats: Splats, path: Path) -> None:
-    columns = Columns.of(turned(Splats(splats.gaussians), HALF_TURN).gaussians)
-    opacities = expit(columns.opacity_logits)
-    harmonics = [columns.base, *np.moveaxis(columns.higher.reshape(len(opacities), -1, 3), 1, 0)]
-    floats = {
-        "POSITION": columns.positions,
-        ROTATION: np.roll(columns.rotations, -1, axis=1),
-        SCALE: np.exp(columns.log_scales),
-        OPACITY: opacities,
-        **dict(zip(HARMONICS, harmonics)),
-    }
-    tables = {name: np.ascontiguousarray(table, "<f4") for name, table in floats.items()}
-    # Tools without the extension draw points of this colour. It is linear, so a byte would band the shadows.
-    fallback = np.hstack([linear_from_srgb(columns.colours.clip(0, 1)), opacities])
-    tables["COLOR_0"] = np.rint(fallback * 65535).astype("<u2")
+    names = [
+        "POSITION",
+        ROTATION,
+        SCALE,
+        OPACITY,
+        *HARMONICS[: splats.gaussians.harmonics.shape[1]],
+        "COLOR_0",
+    ]
+    tables = dict(zip(names, packed(splats.gaussians, _pack)))
     ours = {
         "antialiased": splats.gaussians.antialiased,
         "origin": splats.staging.origin,
@@ -67,6 +63,21 @@ def write(splats: Splats, path: Path) -> None:
     }
     asset = {"generator": marks.NAME, "extras": {marks.NAME: ours}}
     write_points_glb(path, asset, tables, {EXTENSION: {"kernel": KERNEL, "colorSpace": SRGB}})
+
+
+def _pack(columns: Columns) -> list[np.ndarray]:
+    columns = Columns.of_table(turned(Splats(columns.gaussians()), HALF_TURN).gaussians.attributes.numpy())
+    opacities = expit(columns.opacity_logits)
+    floats = [
+        columns.positions,
+        np.roll(columns.rotations, -1, axis=1),
+        np.exp(columns.log_scales),
+        opacities,
+    ]
+    floats += [columns.base, *np.moveaxis(columns.higher.reshape(len(opacities), -1, 3), 1, 0)]
+    # Tools without the extension draw points of this colour. It is linear, so a byte would band the shadows.
+    fallback = np.hstack([linear_from_srgb(columns.colours.clip(0, 1)), opacities])
+    return [*(table.astype("<f4", copy=False) for table in floats), np.rint(fallback * 65535).astype("<u2")]
 
 
 def read(path: Path) -> Splats:
@@ -94,40 +105,54 @@ def read(path: Path) -> Splats:
 
     first = found[0][1][:, 3]
     offset = first if np.linalg.norm(first) > FAR else np.zeros(3)
-    parts = [_placed(_columns(asset, each), pose[:, :3], pose[:, 3] - offset) for each, pose in found]
-    width = max(part.shape[1] for part in parts)
-    attributes = torch.cat([pad(part, (0, width - part.shape[1])) for part in parts])
+    parts = [_attributes(asset, each, pose[:, :3], pose[:, 3] - offset) for each, pose in found]
+    attributes = parts[0] if len(parts) == 1 else _stacked(parts)
     x, y, z = map(float, offset + ours.get("origin", 0))
     return Splats(Gaussians(attributes, bool(ours.get("antialiased"))), metadata_of((x, y, z), ours))
 
 
-def _columns(asset: Asset, primitive: Primitive) -> Columns:
+def _stacked(parts: list[torch.Tensor]) -> torch.Tensor:
+    """Those with fewer harmonics get zeros."""
+    attributes = torch.zeros(sum(map(len, parts)), max(part.shape[1] for part in parts))
+    for rows, part in zip(attributes.split(list(map(len, parts))), parts):
+        rows[:, : part.shape[1]] = part
+    return attributes
+
+
+def _attributes(asset: Asset, primitive: Primitive, linear: np.ndarray, shift: np.ndarray) -> torch.Tensor:
     settings, names = primitive.extensions[EXTENSION], primitive.attributes
     kernel, space = settings.get("kernel", KERNEL), settings.get("colorSpace", SRGB)
     if kernel != KERNEL or space not in (SRGB, LINEAR) or HARMONICS[0] not in names:
         kind = f"the kernel {kernel!r} in {space!r}" if HARMONICS[0] in names else f"a draft of {EXTENSION}"
         raise EaglesError(f"{asset.path} uses {kind}, which eagles does not read; save it as a .ply")
-    rows = slice(None) if primitive.indices is None else asset.table(primitive.indices)[:, 0]
+    indices = None if primitive.indices is None else asset.table(primitive.indices)[:, 0]
 
     def table(name: str, width: int) -> np.ndarray:
         values = asset.table(names[name])
         if values.shape != (asset.document.accessors[names["POSITION"]].count, width):
             raise ValueError(f"its {name} has the wrong size")
-        return values[rows].astype(np.float32)
+        return values
 
     bands = 1 + max(int(index**0.5) for index, name in enumerate(HARMONICS) if name in names)
-    harmonics = np.hstack([table(name, 3) for name in HARMONICS[: bands**2]])
-    rotations, scales = table(ROTATION, 4), table(SCALE, 3)
-    check_filled(rotations, COMPRESSED_ZEROS)
-    columns = Columns(
-        table("POSITION", 3),
-        # No scale may be negative, but files from before the standard hold logarithms, which mostly are.
-        scales if (scales < 0).mean() > 0.1 else np.log(scales),
-        np.roll(rotations, 1, axis=1),
-        logit(table(OPACITY, 1).clip(0, 1)),
-        *np.hsplit(harmonics, [3]),
-    )
-    return _in_srgb(columns) if space == LINEAR else columns
+    tables = [table("POSITION", 3), table(SCALE, 3), table(ROTATION, 4), table(OPACITY, 1)]
+    tables += [table(name, 3) for name in HARMONICS[: bands**2]]
+    check_filled(np.ascontiguousarray(tables[2], np.float32), COMPRESSED_ZEROS)
+    # No scale may be negative, but files from before the standard hold logarithms, which mostly are.
+    are_logs = (tables[1] < 0).mean() > 0.1
+
+    def batch(rows: slice) -> Gaussians:
+        own = (each[rows if indices is None else indices[rows]].astype(np.float32) for each in tables)
+        positions, scales, rotations, opacities, *harmonics = own
+        columns = Columns(
+            positions,
+            scales if are_logs else np.log(scales),
+            np.roll(rotations, 1, axis=1),
+            logit(opacities.clip(0, 1)),
+            *np.hsplit(np.hstack(harmonics), [3]),
+        )
+        return _placed(_in_srgb(columns) if space == LINEAR else columns, linear, shift)
+
+    return joined(len(tables[0] if indices is None else indices), batch).attributes
 
 
 def _in_srgb(columns: Columns) -> Columns:
@@ -139,8 +164,8 @@ def _in_srgb(columns: Columns) -> Columns:
     return replace(columns, base=base_from_colours(srgb_from_linear(light)), higher=higher)
 
 
-def _placed(columns: Columns, linear: np.ndarray, shift: np.ndarray) -> torch.Tensor:  # [3, 3], [3]
-    """Their attributes, stretched, turned and then shifted."""
+def _placed(columns: Columns, linear: np.ndarray, shift: np.ndarray) -> Gaussians:  # [3, 3], [3]
+    """Stretched, turned and then shifted."""
     if not np.linalg.det(linear) > 0:
         raise ValueError("a node mirrors or flattens its Gaussians, which glTF leaves undefined")
     turn, stretch = polar(linear)
@@ -152,4 +177,4 @@ def _placed(columns: Columns, linear: np.ndarray, shift: np.ndarray) -> torch.Te
         log_scales, rotations = np.log(scales), Rotation.from_matrix(axes).as_quat(scalar_first=True)
     positions = columns.positions @ stretch + shift @ turn
     stretched = replace(columns, positions=positions, log_scales=log_scales, rotations=rotations)
-    return turned(Splats(stretched.gaussians()), Rotation.from_matrix(turn)).gaussians.attributes
+    return turned(Splats(stretched.gaussians()), Rotation.from_matrix(turn)).gaussians

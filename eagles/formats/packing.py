@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -16,7 +16,8 @@ from eagles.model.gaussians import MAX_GAUSSIANS, Gaussians, Metadata
 log = logging.getLogger(__name__)
 
 OTHER_THREE = np.array([[1, 2, 3], [0, 2, 3], [0, 1, 3], [0, 1, 2]])
-BLOCK = 4096  # rows that are worked on at once, so that temporary arrays stay in the cache
+BATCH = 8192  # rows that are worked on at once, so that temporary arrays are small whatever the scene
+LOG_LIMIT = 30.0  # formats that store 0 or 1 give infinite log scales and logits
 COMPRESSED_ZEROS = 1024  # bytes; zstd leaves no run of zeros as long as this
 SCORING = "holdout", "max_width"
 
@@ -33,16 +34,13 @@ class Columns:
     higher: np.ndarray  # [N, 3 (K - 1)] RGB fastest
 
     @classmethod
-    def of(cls, gaussians: Gaussians, order: np.ndarray | slice = slice(None)) -> Self:
-        return cls.of_table(gaussians.attributes.numpy()[order])
-
-    @classmethod
     def of_table(cls, table: np.ndarray) -> Self:
         return cls(*np.split(table, [3, 6, 10, 11, 14], axis=1))
 
-    def gaussians(self, antialiased: bool = False) -> Gaussians:
-        table = np.concatenate(list(vars(self).values()), axis=1, dtype=np.float32)
-        return Gaussians(torch.from_numpy(table), antialiased)
+    def gaussians(self) -> Gaussians:
+        return Gaussians(
+            torch.from_numpy(np.concatenate(list(vars(self).values()), axis=1, dtype=np.float32))
+        )
 
     @property
     def colours(self) -> np.ndarray:  # [N, 3] RGB, not clamped
@@ -51,6 +49,45 @@ class Columns:
     @property
     def opacity_bytes(self) -> np.ndarray:  # [N, 1]
         return to_bytes(expit(self.opacity_logits) * 255)
+
+
+def _in_batches(count: int, work: Callable[[slice], Sequence[np.ndarray]]) -> list[np.ndarray]:
+    """Each table that `work` gives for a run of rows, joined over all `count` of them."""
+    tables: list[np.ndarray] = []
+    for start in range(0, max(count, 1), BATCH):
+        parts = work(rows := slice(start, min(start + BATCH, count)))
+        tables = tables or [np.empty((count, *part.shape[1:]), part.dtype) for part in parts]
+        for table, part in zip(tables, parts):
+            table[rows] = part
+    return tables
+
+
+def packed(
+    gaussians: Gaussians, pack: Callable[[Columns], Sequence[np.ndarray]], order: np.ndarray | None = None
+) -> list[np.ndarray]:
+    """Tables with a row for each Gaussian. `pack` gets batches of them, `limited` and with unit rotations."""
+    attributes = gaussians.attributes.numpy()
+
+    def work(rows: slice) -> Sequence[np.ndarray]:
+        table = attributes[rows].copy() if order is None else attributes[order[rows]]
+        batch = limited(Gaussians(torch.from_numpy(table)))
+        batch.rotations.div_(batch.rotations.norm(dim=1, keepdim=True))
+        return pack(Columns.of_table(table))
+
+    return _in_batches(len(gaussians), work)
+
+
+def joined(count: int, batch: Callable[[slice], Gaussians], antialiased: bool = False) -> Gaussians:
+    """`count` Gaussians, from a function that gives any run of them."""
+    (attributes,) = _in_batches(count, lambda rows: [batch(rows).attributes.numpy()])
+    return Gaussians(torch.from_numpy(attributes), antialiased)
+
+
+def limited(gaussians: Gaussians) -> Gaussians:
+    """Clamps them in place."""
+    gaussians.log_scales.clamp_(-LOG_LIMIT, LOG_LIMIT)
+    gaussians.opacity_logits.clamp_(-LOG_LIMIT, LOG_LIMIT)
+    return gaussians
 
 
 def base_from_colours(colours: np.ndarray) -> np.ndarray:
@@ -63,14 +100,6 @@ def logits_from_bytes(opacities: np.ndarray) -> np.ndarray:
 
 def to_bytes(values: np.ndarray) -> np.ndarray:
     return np.rint(values).clip(0, 255).astype(np.uint8)
-
-
-def rows_to_bytes(levels_of: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> np.ndarray:
-    """`to_bytes(levels_of(rows))` for a large table."""
-    result = np.empty(rows.shape, np.uint8)
-    for start in range(0, len(rows), BLOCK):
-        result[start : start + BLOCK] = to_bytes(levels_of(rows[start : start + BLOCK]))
-    return result
 
 
 def check_count(count: int) -> None:
@@ -89,9 +118,9 @@ def check_filled(content: bytes | np.ndarray, zeros: int) -> None:
         raise ValueError("part of it is blank, as after an interrupted download")
 
 
-def warn_of_clipping(beyond: np.ndarray, what: str) -> None:  # [N, C] bool
+def warn_of_clipping(beyond: np.ndarray, what: str) -> None:  # [N] bool
     """For harmonics, which are orthonormal, clipping each gives the nearest colours over all directions."""
-    if count := np.count_nonzero(beyond.any(axis=1)):
+    if count := np.count_nonzero(beyond):
         log.warning(f"{count:,} of {len(beyond):,} Gaussians had {what}; a plain .ply or a .sog keeps them")
 
 

@@ -6,10 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from eagles.formats.packing import BLOCK
+from eagles.formats.packing import BATCH
 
-SAMPLE = 1 << 18  # values that a codebook is fitted to
+SAMPLE = 1 << 18  # values that a codebook is fitted to, and rows that centres are
 KMEANS_ROUNDS = 6
+DISTANCES_AT_ONCE = 1 << 20
 
 
 def fit_codebook(values: np.ndarray, size: int = 256) -> tuple[np.ndarray, np.ndarray]:
@@ -39,32 +40,43 @@ def fit_palette(rows: Tensor, size: int) -> tuple[Tensor, Tensor]:
     generator = torch.Generator().manual_seed(0)
     # Rows decoded from latents repeat. A random projection tells them apart without sorting whole rows.
     direction = torch.rand(rows.shape[1], generator=generator)
-    keys = torch.cat([(block * direction).sum(dim=1, dtype=torch.float64) for block in rows.split(BLOCK)])
-    _, firsts, copies, counts = np.unique(keys.numpy(), True, True, True)
-    distinct, weights = rows[firsts], torch.from_numpy(counts).float()
+    keys = torch.cat([(batch * direction).sum(dim=1, dtype=torch.float64) for batch in rows.split(BATCH)])
+    _, distinct, copies, counts = map(torch.from_numpy, np.unique(keys.numpy(), True, True, True))
     if len(distinct) <= size:
-        return distinct, torch.from_numpy(copies)
+        return rows[distinct], copies
 
-    coarse_centres, coarse_labels = _kmeans(distinct, weights, math.isqrt(size), generator)
+    weights = counts.float()
+    coarse_centres, coarse_labels = _kmeans(rows, distinct, weights, math.isqrt(size), generator)
     groups = coarse_labels.argsort().split(coarse_labels.bincount().tolist())
     spare = size - len(coarse_centres)
     palette, labels, used = [], torch.empty_like(coarse_labels), 0
     for group in filter(len, groups):
         share = 1 + spare * len(group) // len(distinct)
-        centres, members = _kmeans(distinct[group], weights[group], share, generator)
+        centres, members = _kmeans(rows, distinct[group], weights[group], share, generator)
         palette.append(centres)
         labels[group] = used + members
         used += len(centres)
     return torch.cat(palette), labels[copies]
 
 
-def _kmeans(rows: Tensor, weights: Tensor, count: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-    centres = rows[torch.randperm(len(rows), generator=generator)[:count]]
+def _kmeans(
+    table: Tensor, rows: Tensor, weights: Tensor, count: int, generator: torch.Generator
+) -> tuple[Tensor, Tensor]:
+    """Of those rows of the table."""
+    centres = table[rows[torch.randperm(len(rows), generator=generator)[:count]]]
+    stride = math.ceil(len(rows) / SAMPLE)
+    sample, weights = table[rows[::stride]], weights[::stride]
     for _ in range(KMEANS_ROUNDS):
-        half_squares = centres.square().sum(dim=1) / 2
-        scores = (torch.addmm(half_squares, block, centres.T, alpha=-1) for block in rows.split(BLOCK))
-        labels = torch.from_numpy(np.concatenate([score.numpy().argmin(axis=1) for score in scores]))
+        labels = _nearest(sample, centres)
         totals = labels.bincount(weights, len(centres))[:, None]
-        sums = torch.zeros_like(centres).index_add_(0, labels, rows * weights[:, None])
+        sums = torch.zeros_like(centres).index_add_(0, labels, sample * weights[:, None])
         centres = torch.where(totals > 0, sums / totals, centres)
+    if stride > 1:
+        labels = torch.cat([_nearest(table[batch], centres) for batch in rows.split(BATCH)])
     return centres, labels
+
+
+def _nearest(rows: Tensor, centres: Tensor) -> Tensor:  # [N, D], [P, D] -> [N]
+    half_squares, batches = centres.square().sum(dim=1) / 2, rows.split(DISTANCES_AT_ONCE // len(centres))
+    scores = (torch.addmm(half_squares, batch, centres.T, alpha=-1) for batch in batches)
+    return torch.from_numpy(np.concatenate([score.numpy().argmin(axis=1) for score in scores]))

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured
 from plyfile import PlyData, PlyElement
+from scipy.special import logit
 
 from eagles.files import marks
 from eagles.files.ply import colours_of, read_ply
@@ -19,19 +20,20 @@ from eagles.formats.packing import (
     base_from_colours,
     check_filled,
     drop_largest,
+    joined,
     logits_from_bytes,
     metadata_of,
     neighbourly_order,
     pack_fields,
+    packed,
     restore_largest,
-    rows_to_bytes,
     scoring_of,
     shares_of,
     to_bytes,
     unpack_fields,
     warn_of_clipping,
 )
-from eagles.model.gaussians import MAX_GAUSSIANS, Splats
+from eagles.model.gaussians import HIGHER_HARMONICS, MAX_GAUSSIANS, Gaussians, Splats
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +45,7 @@ VERTICAL = "Vertical axis: "
 VERTICAL_AXES = {"x": "1 0 0", "y": "0 -1 0", "z": "0 0 1"}
 FLAT = -30.0  # the log scale across a 2D Gaussian
 
-CHUNK = 256  # Gaussians that share one set of ranges
+CHUNK = 256  # Gaussians that share one set of ranges; a batch is a whole number of these
 RANGED = [["x", "y", "z"], ["scale_x", "scale_y", "scale_z"], ["r", "g", "b"]]
 PACKED = ["packed_position", "packed_rotation", "packed_scale", "packed_color"]
 VECTOR_BITS, ROTATION_BITS, COLOUR_BITS = (11, 10, 11), (2, 10, 10, 10), (8, 8, 8, 8)
@@ -52,22 +54,43 @@ MAX_HARMONIC = 4
 
 
 def write(splats: Splats, path: Path) -> None:
-    attributes = splats.gaussians.attributes.numpy()
-    columns = Columns.of_table(np.arange(attributes.shape[1])[None])  # where each is found
+    def pack(columns: Columns) -> list[np.ndarray]:
+        parts = [
+            columns.positions,
+            np.zeros_like(columns.positions),
+            columns.base,
+            _by_channel(columns.higher),
+        ]
+        return [np.hstack([*parts, columns.opacity_logits, columns.log_scales, columns.rotations])]
+
     names = ["x", "y", "z", "nx", "ny", "nz", *_numbered("f_dc", 3)]
-    names += [*_numbered("f_rest", columns.higher.shape[1]), "opacity"]
+    names += [*_numbered("f_rest", splats.gaussians.attributes[:, HIGHER_HARMONICS].shape[1]), "opacity"]
     names += [*_numbered("scale", 3), *_numbered("rot", 4)]
-    parts = [columns.positions, columns.positions, columns.base, _by_channel(columns.higher)]
-    parts += [columns.opacity_logits, columns.log_scales, columns.rotations]
-    table = attributes.take(np.hstack(parts)[0], axis=1)
-    table[:, names.index("nx") : names.index("nz") + 1] = 0
-    _save([_element("vertex", names, table)], splats, path)
+    _save([_element("vertex", names, *packed(splats.gaussians, pack))], splats, path)
 
 
 def write_compressed(splats: Splats, path: Path) -> None:
-    columns = Columns.of(splats.gaussians, neighbourly_order(splats.gaussians))
-    starts = np.arange(0, len(splats.gaussians), CHUNK)
-    chunks = np.arange(len(splats.gaussians)) // CHUNK
+    ranges: list[np.ndarray] = []
+
+    def pack(columns: Columns) -> list[np.ndarray]:
+        own_ranges, words = _ranges_and_words(columns)
+        ranges.append(own_ranges)
+        higher = to_bytes(_by_channel(columns.higher) * 32 + 127.5)
+        higher[:, :1] = higher[:, :1].clip(1)  # rows of zeros would be taken for damage
+        return [words, higher, (abs(columns.higher) > MAX_HARMONIC).any(axis=1)]
+
+    words, higher, clipped = packed(splats.gaussians, pack, neighbourly_order(splats.gaussians))
+    warn_of_clipping(clipped, f"harmonics clipped to {MAX_HARMONIC} in size")
+    range_names = [f"{end}_{name}" for names in RANGED for end in ("min", "max") for name in names]
+    elements = [_element("chunk", range_names, np.vstack(ranges)), _element("vertex", PACKED, words)]
+    if higher.size:
+        elements.append(_element("sh", _numbered("f_rest", higher.shape[1]), higher))
+    _save(elements, splats, path)
+
+
+def _ranges_and_words(columns: Columns) -> tuple[np.ndarray, np.ndarray]:  # [chunks, 18], [N, 4]
+    starts = np.arange(0, len(columns.positions), CHUNK)
+    chunks = np.arange(len(columns.positions)) // CHUNK
     ranges, shares = [], []
     for values in (columns.positions, columns.log_scales, columns.colours):
         lows, highs = np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts)
@@ -81,17 +104,7 @@ def write_compressed(splats: Splats, path: Path) -> None:
         pack_fields(np.rint(scales * VECTOR_TOPS), VECTOR_BITS),
         pack_fields(np.hstack([to_bytes(colours * 255), columns.opacity_bytes]), COLOUR_BITS),
     ]
-    range_names = [f"{end}_{name}" for names in RANGED for end in ("min", "max") for name in names]
-    elements = [
-        _element("chunk", range_names, np.hstack(ranges)),
-        _element("vertex", PACKED, np.column_stack(words)),
-    ]
-    if columns.higher.size:
-        warn_of_clipping(abs(columns.higher) > MAX_HARMONIC, f"harmonics clipped to {MAX_HARMONIC} in size")
-        higher = rows_to_bytes(lambda rows: _by_channel(rows) * 32 + 127.5, columns.higher)
-        higher[:, 0] = higher[:, 0].clip(1)  # rows of zeros would be taken for damage
-        elements.append(_element("sh", _numbered("f_rest", higher.shape[1]), higher))
-    _save(elements, splats, path)
+    return np.hstack(ranges), np.column_stack(words)
 
 
 def read(path: Path) -> Splats:
@@ -100,7 +113,7 @@ def read(path: Path) -> Splats:
     for rows in (ply[name].data for name in ("chunk", "vertex", "sh") if name in ply):
         if not rows.dtype.hasobject:  # of lists
             check_filled(rows, max(2 * rows.itemsize, 32))
-    columns = _unpack(ply) if "chunk" in ply else _plain_columns(ply["vertex"].data)
+    gaussians = _unpacked(ply) if "chunk" in ply else _plain(ply["vertex"].data)
     comments = [*ply.comments, *(comment for element in ply for comment in element.comments)]
     antialiased = any(line.lower() in (ANTIALIASED.lower(), ANTIALIASED_IN_POSTSHOT) for line in comments)
     origins = [
@@ -110,7 +123,7 @@ def read(path: Path) -> Splats:
     matches = (re.fullmatch(rf"({'|'.join(SCORING)}) (\d{{1,9}})", line) for line in comments)
     scoring = {each[1]: each[2] for each in matches if each}
     metadata = replace(metadata_of((x, y, z), scoring), up=_declared_up(comments))
-    return Splats(columns.gaussians(antialiased), metadata)
+    return Splats(replace(gaussians, antialiased=antialiased), metadata)
 
 
 def _declared_up(comments: list[str]) -> tuple[float, float, float] | None:
@@ -132,21 +145,28 @@ def _base(rows: np.ndarray) -> np.ndarray:
 
 
 def _opacity_logits(rows: np.ndarray) -> np.ndarray:
-    """A byte cannot be a logit."""
+    """A byte cannot be a logit. splat-transform's own column overrules the others, and may go above 1."""
+    if "opacity_linear" in (rows.dtype.names or ()):
+        return logit(_table(rows, ["opacity_linear"]).clip(0, 1))
     name = next((name for name in ("opacity", "alpha") if name in (rows.dtype.names or ())), None)
     if name and rows.dtype[name] == np.uint8:
         return logits_from_bytes(np.asarray(rows[name])[:, None])
     return _table(rows, ["opacity"])
 
 
-def _plain_columns(rows: np.ndarray) -> Columns:
+def _plain(rows: np.ndarray) -> Gaussians:
     present = rows.dtype.names or ()
     if "scale_0" not in present:
         raise ValueError("it holds points or a mesh, not Gaussians")
     for name in present:
         if rows.dtype[name].kind in "iu" and re.fullmatch(r"(f_dc|f_rest|scale|rot)_\d+", name):
             raise ValueError(f"its {name} is an integer, on a scale that it does not state")
-    if "scale_2" in present:
+    base = _base(rows)  # whole, as the brightest of all tells the scale of plain colours
+    return joined(len(rows), lambda batch: _plain_columns(rows[batch], base[batch]).gaussians())
+
+
+def _plain_columns(rows: np.ndarray, base: np.ndarray) -> Columns:
+    if "scale_2" in (rows.dtype.names or ()):
         log_scales = _table(rows, _numbered("scale", 3))
     else:
         log_scales = np.pad(_table(rows, _numbered("scale", 2)), ((0, 0), (0, 1)), constant_values=FLAT)
@@ -155,13 +175,22 @@ def _plain_columns(rows: np.ndarray) -> Columns:
         log_scales,
         _table(rows, _numbered("rot", 4)),
         _opacity_logits(rows),
-        _base(rows),
+        base,
         _higher_harmonics(rows),
     )
 
 
-def _unpack(ply: PlyData) -> Columns:
-    rows, ranges = ply["vertex"].data, ply["chunk"].data
+def _unpacked(ply: PlyData) -> Gaussians:
+    if "sh" in ply and ply["sh"].count != ply["vertex"].count:
+        raise ValueError("it has harmonics for another number of Gaussians")
+    return joined(ply["vertex"].count, lambda batch: _unpacked_columns(ply, batch).gaussians())
+
+
+def _unpacked_columns(ply: PlyData, batch: slice) -> Columns:
+    rows, ranges = (
+        ply["vertex"].data[batch],
+        ply["chunk"].data[batch.start // CHUNK : batch.stop // CHUNK + 1],
+    )
     chunks = np.arange(len(rows)) // CHUNK
 
     def spread(shares: np.ndarray, names: list[str]) -> np.ndarray:
@@ -181,7 +210,7 @@ def _unpack(ply: PlyData) -> Columns:
         logits_from_bytes(rgba[:, 3:]),
         # Early files have no colour ranges.
         base_from_colours(spread(colours, RANGED[2]) if "min_r" in ranges.dtype.names else colours),
-        (_higher_harmonics(ply["sh"].data) - 127.5) / 32 if "sh" in ply else np.empty((len(rows), 0)),
+        (_higher_harmonics(ply["sh"].data[batch]) - 127.5) / 32 if "sh" in ply else np.empty((len(rows), 0)),
     )
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from plyfile import PlyData, PlyElement
 
 from eagles.files import marks
-from eagles.formats.packing import Columns, to_bytes
+from eagles.formats.packing import Columns, packed, to_bytes
 from eagles.model.gaussians import Splats
 
 NAMES = "x", "y", "z", "red", "green", "blue", "alpha"
@@ -14,9 +14,13 @@ NAMES = "x", "y", "z", "red", "green", "blue", "alpha"
 
 def write(splats: Splats, path: Path) -> None:
     """A recentred scene goes back to the input's frame, in doubles."""
-    columns, origin = Columns.of(splats.gaussians), splats.staging.origin
-    positions = columns.positions + np.array(origin) if any(origin) else columns.positions
-    fields = [*positions.T, *to_bytes(columns.colours * 255).T, *columns.opacity_bytes.T]
+    origin = splats.staging.origin
+
+    def pack(columns: Columns) -> list[np.ndarray]:
+        positions = columns.positions + np.array(origin) if any(origin) else columns.positions
+        return [*positions.T, *to_bytes(columns.colours * 255).T, *columns.opacity_bytes.T]
+
+    fields = packed(splats.gaussians, pack)
     rows = np.rec.fromarrays(fields, [(name, field.dtype) for name, field in zip(NAMES, fields)])
     vertices = PlyElement.describe(rows, "vertex")
     PlyData([vertices], byte_order="<", comments=[marks.COMMENT]).write(path)

@@ -22,16 +22,18 @@ from eagles.formats.packing import (
     check_count,
     drop_largest,
     has_blank,
+    joined,
     logits_from_bytes,
     metadata_of,
     neighbourly_order,
+    packed,
     restore_largest,
     scoring_of,
     shares_of,
     to_bytes,
 )
 from eagles.formats.palettes import fit_codebook, fit_palette
-from eagles.model.gaussians import MAX_GAUSSIANS, Splats
+from eagles.model.gaussians import HIGHER_HARMONICS, MAX_GAUSSIANS, Gaussians, Splats
 
 log = logging.getLogger(__name__)
 
@@ -46,21 +48,24 @@ GAUSSIANS_PER_ENTRY = 2
 
 
 def write(splats: Splats, path: Path) -> None:
-    gaussians = splats.gaussians
-    columns = Columns.of(gaussians, neighbourly_order(gaussians))
-    positions = columns.positions.astype(np.float64)
-    logs = np.sign(positions) * np.log1p(np.abs(positions))
-    lows, highs = logs.min(axis=0), logs.max(axis=0)
-    means = np.rint(shares_of(logs, lows, highs) * 65535).astype(np.uint16)
-    largest, others = drop_largest(columns.rotations)
-    scale_codebook, scales = fit_codebook(columns.log_scales)
-    base_codebook, base = fit_codebook(columns.base)
+    gaussians, order = splats.gaussians, neighbourly_order(splats.gaussians)
+    lows, highs = (_signed_logs(end.numpy()) for end in gaussians.positions.aminmax(dim=0))
+
+    def pack(columns: Columns) -> list[np.ndarray]:
+        means = np.rint(shares_of(_signed_logs(columns.positions), lows, highs) * 65535).astype(np.uint16)
+        largest, others = drop_largest(columns.rotations)
+        quats = to_bytes(np.column_stack([(others + 1) * 127.5, FIRST_QUATERNION_TAG + largest]))
+        return [means, quats, columns.log_scales, columns.base, columns.opacity_bytes]
+
+    means, quats, scales, base, opacities = packed(gaussians, pack, order)
+    scale_codebook, scales = fit_codebook(scales)
+    base_codebook, base = fit_codebook(base)
     planes = {
         "means_l.webp": means & 255,
         "means_u.webp": means >> 8,
-        "quats.webp": np.column_stack([to_bytes((others + 1) * 127.5), FIRST_QUATERNION_TAG + largest]),
+        "quats.webp": quats,
         "scales.webp": scales,
-        "sh0.webp": np.hstack([base, columns.opacity_bytes]),
+        "sh0.webp": np.hstack([base, opacities]),
     }
     meta: dict[str, Any] = {
         "version": 2,
@@ -80,7 +85,10 @@ def write(splats: Splats, path: Path) -> None:
     pictures = {name: _picture(pixels, width) for name, pixels in planes.items()}
     if gaussians.degree:
         size = min(max(len(gaussians) // GAUSSIANS_PER_ENTRY, MIN_PALETTE), MAX_PALETTE)
-        palette, labels = (part.numpy() for part in fit_palette(torch.from_numpy(columns.higher), size))
+        palette, labels = (
+            part.numpy() for part in fit_palette(gaussians.attributes[:, HIGHER_HARMONICS], size)
+        )
+        labels = labels[order].astype(np.uint16)
         codebook, entries = fit_codebook(palette)
         shared = {
             "shN_centroids.webp": _picture(entries.reshape(-1, 3), PALETTE_ROW * palette.shape[1] // 3),
@@ -97,6 +105,10 @@ def write(splats: Splats, path: Path) -> None:
         for name, content in zip(pictures, pool.map(_webp, pictures.values())):
             archive.writestr(zipfile.ZipInfo(name), content)
         archive.writestr(zipfile.ZipInfo(META), json.dumps(meta))
+
+
+def _signed_logs(positions: np.ndarray) -> np.ndarray:
+    return np.sign(positions) * np.log1p(np.abs(positions), dtype=np.float64)
 
 
 def _picture(pixels: np.ndarray, width: int) -> Image.Image:  # [N, up to 4] bytes
@@ -147,37 +159,45 @@ def _read_folder(folder: Path | zipfile.Path, path: Path) -> Splats:
         return book
 
     lows, highs = np.array(meta["means"]["mins"]), np.array(meta["means"]["maxs"])
-    logs = lows + (plane("means", 0)[:, :3] + 256.0 * plane("means", 1)[:, :3]) * ((highs - lows) / 65535)
-    rotations, rgba = plane("quats"), plane("sh0")
-    if version == 3:
-        turns = Rotation.from_rotvec((rotations[:, :3] - 128.0) * (np.pi / 127))
-        quaternions = turns.as_quat(scalar_first=True)
-        opacities = 255 * np.square(rgba[:, 3:] / np.float32(OPAQUE_ROOT)).clip(max=1)
-    elif (rotations[:, 3] < FIRST_QUATERNION_TAG).any():
-        raise ValueError("its rotations are damaged")
-    else:
-        quaternions = restore_largest(rotations[:, 3] % 4, rotations[:, :3] / 127.5 - 1)
-        opacities = rgba[:, 3:]
-    higher = np.empty((count, 0))
+    means_l, means_u, quats = plane("means", 0), plane("means", 1), plane("quats")
+    scales, scale_codebook, rgba, base_codebook = (
+        plane("scales"),
+        codebook("scales"),
+        plane("sh0"),
+        codebook("sh0"),
+    )
+    palette, labels = np.empty((1, 0)), np.zeros(count, np.uint8)
     if "shN" in meta:
         if meta["shN"]["bands"] not in (1, 2, 3, 4):
             raise ValueError("its number of harmonic bands is not 1 to 4")
         labels = plane("shN", 1)[:, :version] @ 256 ** np.arange(version)  # of two bytes, or three
         entries, coefficients = int(labels.max(initial=0)) + 1, (meta["shN"]["bands"] + 1) ** 2 - 1
-        palette = codebook("shN")[plane("shN", 0, entries * coefficients)[:, :3]]
-        higher = palette.reshape(entries, -1)[labels]
-    columns = Columns(
-        np.sign(logs) * np.expm1(np.abs(logs)),
-        codebook("scales")[plane("scales")[:, :3]],
-        quaternions,
-        logits_from_bytes(opacities),
-        codebook("sh0")[rgba[:, :3]],
-        higher,
-    )
+        palette = codebook("shN")[plane("shN", 0, entries * coefficients)[:, :3]].reshape(entries, -1)
+
+    def batch(rows: slice) -> Gaussians:
+        logs = lows + (means_l[rows, :3] + 256.0 * means_u[rows, :3]) * ((highs - lows) / 65535)
+        alphas = rgba[rows, 3:]
+        opacities = 255 * np.square(alphas / np.float32(OPAQUE_ROOT)).clip(max=1) if version == 3 else alphas
+        return Columns(
+            np.sign(logs) * np.expm1(np.abs(logs)),
+            scale_codebook[scales[rows, :3]],
+            _quaternions(quats[rows], version),
+            logits_from_bytes(opacities),
+            base_codebook[rgba[rows, :3]],
+            palette[labels[rows]],
+        ).gaussians()
+
     x, y, z = map(float, meta.get("asset", {}).get("origin", (0, 0, 0)))
-    return Splats(
-        columns.gaussians(meta.get("model") == "antialiased"), metadata_of((x, y, z), meta.get("asset", {}))
-    )
+    metadata = metadata_of((x, y, z), meta.get("asset", {}))
+    return Splats(joined(count, batch, meta.get("model") == "antialiased"), metadata)
+
+
+def _quaternions(pixels: np.ndarray, version: int) -> np.ndarray:  # [N, 4] bytes -> [N, 4] wxyz
+    if version == 3:
+        return Rotation.from_rotvec((pixels[:, :3] - 128.0) * (np.pi / 127)).as_quat(scalar_first=True)
+    if (pixels[:, 3] < FIRST_QUATERNION_TAG).any():
+        raise ValueError("its rotations are damaged")
+    return restore_largest(pixels[:, 3] % 4, pixels[:, :3] / 127.5 - 1)
 
 
 def _member(folder: Path | zipfile.Path, name: str, limit: int) -> bytes:

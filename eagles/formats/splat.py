@@ -11,7 +11,9 @@ from eagles.formats.packing import (
     base_from_colours,
     check_count,
     check_filled,
+    joined,
     logits_from_bytes,
+    packed,
     to_bytes,
     warn_of_clipping,
 )
@@ -25,19 +27,22 @@ def write(splats: Splats, path: Path) -> None:
     gaussians = splats.gaussians
     # Viewers draw while they download, so the Gaussians that show most go first.
     prominence = gaussians.log_scales.sum(dim=1) + logsigmoid(gaussians.opacity_logits)
-    columns = Columns.of(gaussians)
-    warn_of_clipping(columns.higher != 0, "their harmonics left out")
-    # Renderers clamp colours at black anyway.
-    warn_of_clipping(columns.colours > 1 + 1 / 255, "colours clipped to white")
-    rows = np.empty(len(gaussians), ROW)
+    rows, has_harmonics, too_bright = packed(gaussians, _pack, np.argsort(-prominence.numpy()))
+    warn_of_clipping(has_harmonics, "their harmonics left out")
+    warn_of_clipping(too_bright, "colours clipped to white")  # renderers clamp colours at black anyway
+    content = rows.view(np.uint8)
+    for place, letter in zip(marks.SPLAT_PLACES, marks.NAME.encode()):
+        content[place : place + 1] = letter  # one Gaussian has no room for it all
+    path.write_bytes(content.data)
+
+
+def _pack(columns: Columns) -> list[np.ndarray]:
+    rows = np.empty(len(columns.positions), ROW)
     rows["position"] = columns.positions
     rows["scale"] = np.exp(columns.log_scales)
     rows["rgba"] = np.hstack([to_bytes(columns.colours * 255), columns.opacity_bytes])
     rows["rotation"] = to_bytes(columns.rotations * 128 + 128)
-    content = rows.take(np.argsort(-prominence.numpy())).view(np.uint8)
-    for place, letter in zip(marks.SPLAT_PLACES, marks.NAME.encode()):
-        content[place : place + 1] = letter  # one Gaussian has no room for it all
-    path.write_bytes(content.data)
+    return [rows, columns.higher.any(axis=1), (columns.colours > 1 + 1 / 255).any(axis=1)]
 
 
 def read(path: Path) -> Splats:
@@ -52,12 +57,15 @@ def read(path: Path) -> Splats:
     if (sample["scale"] < 0).mean() > 0.1 or np.median(abs(lengths - 1)) > 0.1:
         raise ValueError("its rows are not Gaussians")
     check_filled(rows, ROW.itemsize)
-    columns = Columns(
+    return Splats(joined(count, lambda batch: _unpack(rows[batch]).gaussians()))
+
+
+def _unpack(rows: np.ndarray) -> Columns:
+    return Columns(
         rows["position"],
         np.log(rows["scale"]),
         rows["rotation"] / np.float32(128) - 1,
         logits_from_bytes(rows["rgba"][:, 3:]),
         base_from_colours(rows["rgba"][:, :3] / np.float32(255)),
-        np.empty((count, 0)),
+        np.empty((len(rows), 0)),
     )
-    return Splats(columns.gaussians())

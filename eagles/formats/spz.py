@@ -4,6 +4,7 @@ import gzip
 import io
 import math
 import struct
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,20 +15,22 @@ from eagles.files import marks
 from eagles.formats.edits import turned
 from eagles.formats.packing import (
     COMPRESSED_ZEROS,
+    LOG_LIMIT,
     Columns,
     check_count,
     check_filled,
     drop_largest,
+    joined,
     logits_from_bytes,
     neighbourly_order,
     pack_fields,
+    packed,
     restore_largest,
-    rows_to_bytes,
     to_bytes,
     unpack_fields,
     warn_of_clipping,
 )
-from eagles.model.gaussians import Splats
+from eagles.model.gaussians import Gaussians, Splats
 
 MAGIC = b"NGSP"
 HEADER = struct.Struct("<4sIIBBBB")  # magic, version, count, degree, fractional bits, flags, streams
@@ -59,32 +62,42 @@ DIRECTIONS = dict(zip("RDFLUB", np.vstack([np.eye(3), -np.eye(3)])))  # right, d
 
 def write(splats: Splats, path: Path) -> None:
     gaussians = splats.gaussians
-    columns = Columns.of(gaussians, neighbourly_order(gaussians))
-    typical_log_scale = float(np.median(columns.log_scales.max(axis=1)))
-    fractional_bits = _fractional_bits(columns.positions, typical_log_scale)
-    fixed = np.rint(columns.positions * AXIS_SIGNS * 2.0**fractional_bits).astype("<i4", order="C")
-    warn_of_clipping(columns.log_scales > MAX_LOG_SCALE, f"sizes cut to {math.exp(MAX_LOG_SCALE):.0f} units")
+    typical_log_scale = float(
+        np.median(gaussians.log_scales.amax(dim=1).clamp(-LOG_LIMIT, LOG_LIMIT).numpy())
+    )
+    fractional_bits = _fractional_bits(gaussians.positions.numpy(), typical_log_scale)
+    *sections, too_large, too_small, base_clipped, higher_clipped = packed(
+        gaussians, partial(_pack, fractional_bits), neighbourly_order(gaussians)
+    )
+    warn_of_clipping(too_large, f"sizes cut to {math.exp(MAX_LOG_SCALE):.0f} units")
     if typical_log_scale - UNSEEN < MIN_LOG_SCALE:
-        smallest = math.exp(MIN_LOG_SCALE)
-        warn_of_clipping(columns.log_scales < MIN_LOG_SCALE, f"sizes raised to {smallest:.6f} units")
-    warn_of_clipping(abs(columns.base) * COLOUR_GAIN > 128, "base colours clipped")
-    warn_of_clipping(abs(columns.higher) > 1 + HARMONIC_STEP / 256, "harmonics clipped to 1 in size")
+        warn_of_clipping(too_small, f"sizes raised to {math.exp(MIN_LOG_SCALE):.6f} units")
+    warn_of_clipping(base_clipped, "base colours clipped")
+    warn_of_clipping(higher_clipped, "harmonics clipped to 1 in size")
+    flags = ANTIALIASED * gaussians.antialiased
+    with path.open("wb") as file, gzip.GzipFile(marks.NAME, "wb", 4, file, mtime=0) as stream:
+        stream.write(HEADER.pack(MAGIC, 3, len(gaussians), gaussians.degree, fractional_bits, flags, 0))
+        stream.writelines(section.ravel().data for section in sections)
+
+
+def _pack(fractional_bits: int, columns: Columns) -> list[np.ndarray]:
+    """The file's six sections, and then the rows that each of four limits has clipped."""
+    fixed = np.rint(columns.positions * AXIS_SIGNS * 2.0**fractional_bits).astype("<i4", order="C")
     largest, others = drop_largest(np.roll(columns.rotations * QUATERNION_SIGNS, -1, axis=1))
     magnitudes = np.rint(np.abs(others) * 511) + NEGATIVE * (others < 0)
     gains = HARMONIC_SIGNS[: columns.higher.shape[1]] * (128 / HARMONIC_STEP)
-    sections = [
-        fixed.view(np.uint8).reshape(-1, 4)[:, :3],
+    return [
+        fixed.view(np.uint8).reshape(-1, 3, 4)[..., :3],
         columns.opacity_bytes,
         to_bytes(columns.base * COLOUR_GAIN + 127.5),
         to_bytes((columns.log_scales - MIN_LOG_SCALE) * 16),
         pack_fields(np.column_stack([largest, magnitudes]), ROTATION_BITS).astype("<u4"),
-        rows_to_bytes(lambda rows: np.rint(rows * gains) * HARMONIC_STEP + 128, columns.higher),
+        to_bytes(np.rint(columns.higher * gains) * HARMONIC_STEP + 128),
+        (columns.log_scales > MAX_LOG_SCALE).any(axis=1),
+        (columns.log_scales < MIN_LOG_SCALE).any(axis=1),
+        (abs(columns.base) * COLOUR_GAIN > 128).any(axis=1),
+        (abs(columns.higher) > 1 + HARMONIC_STEP / 256).any(axis=1),
     ]
-    flags = ANTIALIASED * gaussians.antialiased
-    with path.open("wb") as file, gzip.GzipFile(marks.NAME, "wb", 4, file, mtime=0) as stream:
-        stream.write(HEADER.pack(MAGIC, 3, len(gaussians), gaussians.degree, fractional_bits, flags, 0))
-        for section in sections:
-            stream.write(section.tobytes())
 
 
 def _fractional_bits(positions: np.ndarray, typical_log_scale: float) -> int:
@@ -118,9 +131,25 @@ def read(path: Path) -> Splats:
         if stream is file:
             check_filled(body, COMPRESSED_ZEROS)
     sections = (_zstd_sections if version == 4 else _sections)(io.BytesIO(body), widths, count)
-    positions, opacities, colours, scales, rotations, higher = sections
+    change = None
+    if flags & HAS_EXTENSIONS:
+        # They lie between version 4's header and its table, and after the Gaussians of earlier versions.
+        table_start = int.from_bytes(body[:4], "little") - HEADER.size
+        axes = _declared_axes(
+            body[HEADER.size : table_start] if version == 4 else body[count * sum(widths) :]
+        )
+        change = axes * AXIS_SIGNS  # the columns are read as right, up, back
 
-    fixed = np.pad(positions.reshape(count, 3, 3), ((0, 0), (0, 0), (1, 0))).view("<i4")[..., 0] >> 8
+    def batch(rows: slice) -> Gaussians:
+        columns = _unpack([section[rows] for section in sections], version, fractional_bits)
+        return columns.gaussians() if change is None else _in_other_axes(columns, change)
+
+    return Splats(joined(count, batch, bool(flags & ANTIALIASED)))
+
+
+def _unpack(sections: list[np.ndarray], version: int, fractional_bits: int) -> Columns:
+    positions, opacities, colours, scales, rotations, higher = sections
+    fixed = np.pad(positions.reshape(-1, 3, 3), ((0, 0), (0, 0), (1, 0))).view("<i4")[..., 0] >> 8
     if version == 2:
         xyz = rotations / 127.5 - 1
         xyzw = np.column_stack([xyz, np.sqrt((1 - np.square(xyz).sum(axis=1)).clip(0))])
@@ -129,7 +158,7 @@ def read(path: Path) -> Splats:
         others = fields[:, 1:] % NEGATIVE / np.where(fields[:, 1:] & NEGATIVE, -511, 511)
         xyzw = restore_largest(fields[:, 0], others)
     higher = higher[:, : len(HARMONIC_SIGNS)]
-    columns = Columns(
+    return Columns(
         fixed * 2.0**-fractional_bits * AXIS_SIGNS,
         scales / np.float32(16) + MIN_LOG_SCALE,
         np.roll(xyzw, 1, axis=1) * QUATERNION_SIGNS,
@@ -137,17 +166,14 @@ def read(path: Path) -> Splats:
         (colours - np.float32(127.5)) / COLOUR_GAIN,
         (higher / np.float32(128) - 1) * HARMONIC_SIGNS[: higher.shape[1]],
     )
-    if not flags & HAS_EXTENSIONS:
-        return Splats(columns.gaussians(bool(flags & ANTIALIASED)))
-    # They lie between version 4's header and its table, and after the Gaussians of earlier versions.
-    table_start = int.from_bytes(body[:4], "little") - HEADER.size
-    axes = _declared_axes(body[HEADER.size : table_start] if version == 4 else body[count * sum(widths) :])
-    change = axes * AXIS_SIGNS  # the columns were read as right, up, back
+
+
+def _in_other_axes(columns: Columns, change: np.ndarray) -> Gaussians:
     if np.linalg.det(change) < 0:  # a mirror is a turn, and an inversion that leaves every shape as it is
         columns.positions[:] *= -1
-        columns.higher[:] *= INVERSION_SIGNS[: higher.shape[1]]
+        columns.higher[:] *= INVERSION_SIGNS[: columns.higher.shape[1]]
         change = -change
-    return turned(Splats(columns.gaussians(bool(flags & ANTIALIASED))), Rotation.from_matrix(change))
+    return turned(Splats(columns.gaussians()), Rotation.from_matrix(change)).gaussians
 
 
 def _declared_axes(extensions: bytes) -> np.ndarray:  # [3, 3] the file's axes, as columns in ours

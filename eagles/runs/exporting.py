@@ -108,11 +108,11 @@ def export_scene(
         return
     if presentation.links or presentation.background:
         raise EaglesError("only a web page keeps --viewpoints and --background; write an .html")
-    whole, scene = load_with_cameras(ckpt, data)
-    splats, _ = edits.trim(whole)
-    splats = replace(splats, staging=replace(splats.staging, holdout=_holdout(run_of(ckpt), whole.staging)))
+    splats, scene = load_with_cameras(ckpt, data)
+    splats, _ = edits.trim(splats)  # each edit lets go of what it started from, to spare memory
+    splats = replace(splats, staging=replace(splats.staging, holdout=_holdout(run_of(ckpt), splats.staging)))
     if edits.up is not None:
-        up = edits.up_of(ckpt, whole, scene)
+        up = edits.up_of(ckpt, splats, scene)
         declared = splats.staging.up and tuple(up.tolist())  # what the file says gives way
         splats = turned(replace(splats, staging=replace(splats.staging, up=declared)), standing(up))
     if edits.scale:

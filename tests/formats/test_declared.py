@@ -53,6 +53,15 @@ def test_an_spz_in_any_axes_looks_the_same_from_the_same_place(tmp_path, number,
     assert (image.flip(1) if mirror[0, 0] < 0 else image).sub(expected).abs().max() < 0.01 < expected.std()
 
 
+@pytest.mark.parametrize("dropped", [[], ["opacity"]])
+def test_a_linear_opacity_overrules_the_logit(tmp_path, dropped):
+    export_splats(Splats(random_gaussians(4)), path := tmp_path / "a.ply")
+    rows = drop_fields(plyfile.PlyData.read(path, mmap=False)["vertex"].data, dropped)
+    rows = append_fields(rows, "opacity_linear", np.float32([0, 0.25, 1, 1.7]), usemask=False)
+    plyfile.PlyData([plyfile.PlyElement.describe(rows, "vertex")]).write(path)
+    assert load_splats(path).gaussians.opacity_logits.sigmoid() == pytest.approx([0, 0.25, 1, 1], abs=1e-6)
+
+
 def test_unknown_axes_are_refused(tmp_path):
     export_splats(Splats(random_gaussians(5)), path := tmp_path / "a.spz")
     path.write_bytes(spz_with_axes(gzip.decompress(path.read_bytes()), 17, 4))

@@ -5,6 +5,7 @@ import shutil
 import struct
 import subprocess
 import sys
+import tracemalloc
 import zipfile
 from dataclasses import replace
 
@@ -85,6 +86,23 @@ def test_round_trip(tmp_path, ending, count, degree):
     path = saved(gaussians, tmp_path / "new folder" / f"Café{ending.upper()}")
     assert_close(load_splats(path).gaussians, gaussians, TOLERANCES[ending])
     assert torch.equal(gaussians.attributes, before)
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_batches_change_nothing_and_leave_no_copies_of_the_scene(tmp_path, monkeypatch, ending):
+    gaussians = random_gaussians(20_000)
+    gaussians.attributes[:, 14:] = gaussians.attributes[torch.arange(20_000) % 50, 14:]  # for a small palette
+    whole = saved(gaussians, tmp_path / f"whole{ending}")
+    expected = load_splats(whole).gaussians
+    monkeypatch.setattr("eagles.formats.packing.BATCH", 1024)
+    tracemalloc.start()
+    try:
+        batched = saved(gaussians, tmp_path / f"batched{ending}")
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert_close(load_splats(batched).gaussians, expected, [1e-6] * 6)
+    assert peak < 1.5 * gaussians.attributes.nbytes
 
 
 @needs_npm

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 import torch
 from scipy.cluster.vq import kmeans2
 
@@ -21,7 +22,9 @@ def test_few_distinct_values_or_rows_are_kept_exactly():
     assert np.array_equal(levels[indices], rows)
 
 
-def test_palette_is_nearly_as_good_as_plain_kmeans():
+@pytest.mark.parametrize("sample", [4000, 1000])
+def test_palette_is_nearly_as_good_as_plain_kmeans(monkeypatch, sample):
+    monkeypatch.setattr("eagles.formats.palettes.SAMPLE", sample)
     rows = torch.randn(4000, 6, generator=torch.Generator().manual_seed(0)) * 0.6 ** torch.arange(6)
     palette, labels = fit_palette(rows, 256)
     centres, members = kmeans2(rows.numpy(), 256, minit="points", rng=0)
