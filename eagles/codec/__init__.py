@@ -1,140 +1,125 @@
 """The .eagles file, which docs/format.md specifies."""
 
 import io
-import struct
+import itertools
 import zlib
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 import torch
 
-from eagles.codec import columns, header, octree
+from eagles.codec import chunks, header, levels, version_1
+from eagles.codec.header import VERSION, Chunk, Header
 from eagles.errors import EaglesError
 from eagles.files import write_whole
-from eagles.maths import rans
-from eagles.maths.geometry import MORTON_BITS, morton_cells, morton_codes
 from eagles.model.gaussians import MAX_GAUSSIANS, Gaussians, Metadata, Splats
-from eagles.model.latents import MAX_LATENTS, Decoder, LatentGaussians
+from eagles.model.latents import LatentGaussians
 
-MAGIC, VERSION = b"EAGLES", 1
-_START = struct.Struct("<6sHI")  # magic, version, CRC-32 of the rest
-_COUNTS = "<IBB3iI"  # Gaussians, antialiased, the octree's depth and corner, bytes of rANS
-_MAX_HEADER_BYTES = 1 << 28  # every camera that fits, with a name as long as a path can be
+__all__ = ["VERSION", "Chunk", "Header", "decode", "encode", "load", "load_latents", "read_header", "save"]
 
-
-def save(path: Path, model: LatentGaussians, metadata: Metadata) -> None:
-    write_whole(path, encode(model, metadata))
+type Blocks = LatentGaussians | Sequence[LatentGaussians]
 
 
-def load(path: Path) -> Splats:
-    model, metadata = load_latents(path)
-    return Splats(Gaussians(model.decoder.attributes(model.latents), model.antialiased), metadata)
+def save(path: Path, blocks: Blocks, metadata: Metadata) -> None:
+    write_whole(path, encode(blocks, metadata))
 
 
-def load_latents(path: Path) -> tuple[LatentGaussians, Metadata]:
+def load(path: Path, *, prefix: bool = False) -> Splats:
+    """The rows of all blocks, end to end."""
+    blocks, metadata = load_latents(path, prefix=prefix)
+    attributes = torch.empty(sum(map(len, blocks)), len(blocks[0].decoder.bias))
+    for block, own in zip(blocks, attributes.split([len(each) for each in blocks])):
+        for latents, rows in zip(block.latents.split(header.MOST_ROWS), own.split(header.MOST_ROWS)):
+            rows.copy_(block.decoder.attributes(latents))
+    return Splats(Gaussians(attributes, blocks[0].antialiased), metadata)
+
+
+def load_latents(path: Path, *, prefix: bool = False) -> tuple[list[LatentGaussians], Metadata]:
     try:
         with path.open("rb") as file:
-            return _read(file)
+            return _read(file, prefix)
     except ValueError as error:
         raise EaglesError(f"cannot read {path}: {error}; get a whole copy, or a newer eagles") from error
 
 
-def _roles(decoder: Decoder) -> tuple[bool, np.ndarray, np.ndarray]:
-    """Whether the first three latents go in an octree, which others are predicted, and which are floats."""
-    rounded = decoder.rounded.numpy()
-    gridded = len(rounded) >= 3 and bool(rounded[:3].all())
-    return gridded, np.flatnonzero(rounded)[3 * gridded :], np.flatnonzero(~rounded)
+def decode(content: bytes, *, prefix: bool = False) -> tuple[list[LatentGaussians], Metadata]:
+    """Raises ValueError, saying what is wrong, unless `content` is a whole file or a wanted prefix."""
+    return _read(io.BytesIO(content), prefix)
 
 
-def encode(model: LatentGaussians, metadata: Metadata) -> bytes:
-    """Rows may be reordered, and those that are not finite are left out."""
-    table, decoder = model.quantized().detach(), model.decoder.to("cpu")
-    table = table[(table.abs() <= torch.where(model.decoder.rounded, columns.MAX_LATENT, 3e38)).all(1)]
-    gridded, predicted, floats = _roles(decoder)
-    cells, corner, depth = torch.zeros(len(table), 3, dtype=torch.int64), [0, 0, 0], 0
-    coder = rans.encoder(
-        octree.most_symbols(len(table), MORTON_BITS)
-        + (len(table) * len(predicted) + 1) * (rans.SYMBOLS_PER_NUMBER + 1)
-    )
-    if gridded and len(table):
-        corner = table[:, :3].amin(0).long().tolist()
-        cells = table[:, :3].long() - table.new_tensor(corner, dtype=torch.int64)
-        depth = int(cells.max()).bit_length()
-        if depth > MORTON_BITS:
-            raise EaglesError(
-                f"positions span more than 2^{MORTON_BITS} grid cells; use a coarser position step"
+def read_header(content: bytes) -> Header:
+    """From the first bytes of a file of this version."""
+    return header.read(io.BytesIO(content))
+
+
+def encode(blocks: Blocks, metadata: Metadata) -> bytes:
+    """Rows are reordered, and those that are not finite are left out."""
+    blocks = [blocks] if isinstance(blocks, LatentGaussians) else blocks
+    if len({(len(block.decoder.bias), block.antialiased) for block in blocks}) != 1:
+        raise ValueError("a file needs blocks, all of one degree and all antialiased or none")
+    if (count := sum(map(len, blocks))) > MAX_GAUSSIANS:
+        raise EaglesError(f"{count:,} Gaussians are more than the {MAX_GAUSSIANS:,} that a file holds")
+    decoders, parts = [block.decoder.to("cpu") for block in blocks], []
+    with _threads() as pool:
+        for number, (block, decoder) in enumerate(zip(blocks, decoders)):
+            table = chunks.storable(block).cpu()
+            divided = levels.divide(table, decoder)
+            contents = pool.map(
+                lambda part, t=table, d=decoder: chunks.encode(t.numpy()[part.rows], d), divided
             )
-        codes, order = morton_codes(cells).sort(stable=True)
-        table, cells = table[order], cells[order].cpu()
-        octree.code_cells(coder, codes.cpu().numpy(), depth)
-    values = table[:, predicted].int().contiguous().cpu().numpy()
-    neighbours = columns.find_neighbours(cells.numpy())
-    weights = columns.fit_weights(values, neighbours)
-    columns.code_columns(coder, values, neighbours, weights)
-    stream = rans.encoded(coder)
-    body = b"".join([
-        struct.pack(_COUNTS, len(table), model.antialiased, depth, *corner, len(stream)),
-        header.pack_metadata(metadata),
-        header.pack_decoder(decoder),
-        weights.astype("<i2").tobytes(),
-        table[:, floats].cpu().numpy().astype("<f4").tobytes(),
-        stream,
-    ]).ljust(len(table), b"\0")  # fmt: skip
-    return _START.pack(MAGIC, VERSION, zlib.crc32(body)) + body
+            parts += [(part, number, content) for part, content in zip(divided, contents)]
+    parts.sort(key=lambda each: each[0].level)
+    listed = [
+        Chunk(0, len(content), zlib.crc32(content), len(part.rows), number, part.level, part.bounds)
+        for part, number, content in parts
+    ]
+    start = header.pack(metadata, blocks[0].antialiased, decoders, listed)
+    return b"".join([start, *(content for *_, content in parts)])
 
 
-def decode(content: bytes) -> tuple[LatentGaussians, Metadata]:
-    """Raises ValueError, saying what is wrong, unless `content` is a whole file."""
-    return _read(io.BytesIO(content))
+@contextmanager
+def _threads() -> Iterator[ThreadPoolExecutor]:
+    pool = ThreadPoolExecutor(torch.get_num_threads())
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
-def _checked_body(file: BinaryIO) -> bytes:
-    """What follows the checksum. A file takes no memory until it is known to be whole."""
-    start = file.read(_START.size + struct.calcsize(_COUNTS))
-    if not start.startswith(MAGIC):
-        raise ValueError("it is not an .eagles file")
-    reader = header.Reader(start)
-    _, version, checksum = _START.unpack(reader.take(_START.size))
-    if version != VERSION:
-        raise ValueError(f"it is in version {version} of the format, and this release reads {VERSION}")
-    count, *_, stream_size = reader.unpack(_COUNTS)
-    if file.seek(0, io.SEEK_END) > _MAX_HEADER_BYTES + 4 * MAX_LATENTS * count + stream_size:
-        raise ValueError(f"it is too long for its {count:,} Gaussians")
-    file.seek(_START.size)
-    found = 0
-    while block := file.read(1 << 20):
-        found = zlib.crc32(block, found)
-    if found != checksum:
-        raise ValueError("it is damaged or cut short (its checksum is wrong)")
-    file.seek(_START.size)
-    return file.read()
-
-
-def _read(file: BinaryIO) -> tuple[LatentGaussians, Metadata]:
-    reader = header.Reader(_checked_body(file))
-    count, antialiased, depth, *corner, stream_size = reader.unpack(_COUNTS)
-    # At least a byte a Gaussian, so that a small file cannot ask for much memory.
-    if count > min(file.tell(), MAX_GAUSSIANS):
+def _read(file: BinaryIO, prefix: bool) -> tuple[list[LatentGaussians], Metadata]:
+    if header.version_of(file) == 1:
+        model, metadata = version_1.read(file)
+        return [model], metadata
+    found, size = header.read(file), file.seek(0, io.SEEK_END)
+    whole = found.chunks[-1].end if found.chunks else found.length
+    if size > whole or (size < whole and not prefix):
         raise ValueError(
-            f"it claims {count:,} Gaussians, more than it can hold or the limit of {MAX_GAUSSIANS:,}"
+            f"it is {'too long' if size > whole else 'cut short'}: {size:,} bytes, not {whole:,}"
         )
-    if depth > MORTON_BITS:
-        raise ValueError("its octree is too deep")
-    metadata, decoder = header.read_metadata(reader), header.read_decoder(reader)
-    gridded, predicted, floats = _roles(decoder)
-    weights = reader.array("<i2", len(predicted), 2, columns.FEATURES)
-    float_values = reader.array("<f4", count, len(floats))
-    coder = rans.decoder(reader.take(stream_size))
+    present = list(itertools.takewhile(lambda chunk: chunk.end <= size, found.chunks))
+    counts, firsts = [0] * len(found.decoders), []
+    for chunk in present:
+        firsts.append(counts[chunk.block])
+        counts[chunk.block] += chunk.count
+    # Untouched, they take no memory, so a damaged file is refused before it costs any.
+    tables = [np.zeros((count, len(each.rounded)), np.float32) for count, each in zip(counts, found.decoders)]
 
-    cells = np.zeros((count, 3), np.int64)
-    if gridded and count:
-        cells = morton_cells(torch.from_numpy(octree.code_cells(coder, cells[:, 0], depth))).numpy()
-    values = np.empty((count, len(predicted)), np.int32)
-    values = columns.code_columns(coder, values, columns.find_neighbours(cells), weights)
-    if not rans.is_exhausted(coder):
-        raise ValueError("its coded latents do not end where they should")
-    table = np.hstack([(cells + corner)[:, : 3 * gridded], values, float_values], dtype=np.float32)
-    if not decoder.rounded[: len(decoder.rounded) - len(floats)].all():
-        table = table.take(np.argsort([*range(3 * gridded), *predicted, *floats]), axis=1)
-    return LatentGaussians(torch.from_numpy(table), decoder, bool(antialiased)), metadata
+    def checked(chunk: Chunk) -> bytes:
+        if zlib.crc32(content := file.read(chunk.end - chunk.start)) != chunk.checksum:
+            raise ValueError("it is damaged (a checksum is wrong)")
+        return content
+
+    def fill(chunk: Chunk, first: int, content: bytes) -> None:
+        chunks.decode(content, found.decoders[chunk.block], tables[chunk.block][first : first + chunk.count])
+
+    file.seek(found.length)
+    with _threads() as pool:
+        list(pool.map(fill, present, firsts, map(checked, present)))
+    return [
+        LatentGaussians(torch.from_numpy(table), decoder, found.antialiased)
+        for table, decoder in zip(tables, found.decoders)
+    ], found.metadata

@@ -8,7 +8,7 @@ Most rows end in a long run of zeros, which one flag stands for.
 import numpy as np
 
 from eagles.maths import rans
-from eagles.maths.kernels import inlined, kernel, parallel_kernel
+from eagles.maths.kernels import inlined, kernel
 from eagles.maths.lanes import Memory, address, scratch
 
 LOOK_BACK = 32  # rows among which the three nearest are found
@@ -20,13 +20,12 @@ LEADING = 4  # the first columns, scale and opacity in our recipes, inform all t
 MAX_LATENT = 2**24  # float32 holds every integer up to here
 ENDINGS, VIGOURS = 4, 4  # kinds of context for that flag
 RARE_ENDING = 0.02  # of rows; before the column by which so many have ended, there are no flags
-ROWS_PER_JOB = 4096
 SAMPLED_ROWS = 30_000
 
 
-@parallel_kernel
-def _find_neighbours(job: int, cells: np.ndarray, neighbours: np.ndarray) -> None:
-    for row in range(job * ROWS_PER_JOB, min((job + 1) * ROWS_PER_JOB, len(cells))):
+@kernel
+def _find_neighbours(cells: np.ndarray, neighbours: np.ndarray) -> None:
+    for row in range(len(cells)):
         first = second = third = 1 << 40
         for back in range(1, LOOK_BACK + 1):
             other = max(row - back, 0)
@@ -45,7 +44,7 @@ def _find_neighbours(job: int, cells: np.ndarray, neighbours: np.ndarray) -> Non
 def find_neighbours(cells: np.ndarray) -> np.ndarray:  # [N, 3] int64 -> [N, 4]
     """Each row's three nearest earlier rows (-1 before the first), and the bits of the third's distance."""
     neighbours = np.empty((len(cells), 4), np.int32)
-    _find_neighbours(-(-len(cells) // ROWS_PER_JOB), cells, neighbours)
+    _find_neighbours(cells, neighbours)
     return neighbours
 
 

@@ -1,18 +1,51 @@
-"""The parts of an .eagles file that are not entropy-coded: cameras and the decoder."""
+"""The start of an .eagles file: its cameras, each block's decoder, and the list of chunks."""
 
 import struct
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import BinaryIO
 
 import numpy as np
 import torch
 
 from eagles.maths.harmonics import MAX_DEGREE
 from eagles.model.camera import MAX_PIXELS, Camera
-from eagles.model.gaussians import FARTHEST, Metadata, attribute_count
+from eagles.model.gaussians import FARTHEST, MAX_GAUSSIANS, Metadata, attribute_count
 from eagles.model.latents import MAX_LATENTS, Contraction, Decoder
 
+MAGIC, VERSION = b"EAGLES", 2
+START = struct.Struct("<6sHI")  # magic, version, CRC-32 of the rest of the header
+MOST_BYTES = 1 << 28  # every camera that fits, with a name as long as a path can be
+MOST_ROWS = 1 << 16  # of a chunk
+MOST_ROW_BYTES = 1 << 12  # far more than any row is coded in
+
+_LENGTH = struct.Struct("<I")  # of the whole header
+_COUNTS = "<?HI"  # antialiased, blocks, chunks
+_CHUNK = "<3IHB6f"  # bytes, checksum, Gaussians, block, level, bounds
 _METADATA = "<3d?IH"  # origin, trained on, widest photo, cameras
 _CAMERA = "<12f4d2I"
 _ANY_NAME = "surrogatepass"  # a file's name that is not Unicode reaches us with lone surrogates
+
+
+@dataclass(frozen=True)
+class Chunk:
+    start: int  # bytes from the start of the file
+    end: int
+    checksum: int
+    count: int
+    block: int
+    level: int  # 0 for a block's most telling Gaussians
+    bounds: tuple[float, ...]  # of the centres: the lowest x, y and z, then the highest
+
+
+@dataclass(frozen=True, eq=False)
+class Header:
+    length: int  # bytes
+    metadata: Metadata
+    antialiased: bool
+    decoders: list[Decoder]  # one a block
+    chunks: list[Chunk]
 
 
 class Reader:
@@ -39,6 +72,61 @@ def _finite[Numbers: (tuple, np.ndarray)](numbers: Numbers) -> Numbers:
     if not np.isfinite(numbers).all():
         raise ValueError("it holds a number that is not finite")
     return numbers
+
+
+def version_of(file: BinaryIO) -> int:
+    """Leaves the file at its start."""
+    start = file.read(START.size)
+    file.seek(0)
+    if not start.startswith(MAGIC):
+        raise ValueError("it is not an .eagles file")
+    _, version, _ = START.unpack(Reader(start).take(START.size))
+    if not 1 <= version <= VERSION:
+        raise ValueError(f"it is in version {version} of the format, and this release reads up to {VERSION}")
+    return version
+
+
+def pack(
+    metadata: Metadata, antialiased: bool, decoders: Sequence[Decoder], chunks: Sequence[Chunk]
+) -> bytes:
+    body = b"".join([
+        struct.pack(_COUNTS, antialiased, len(decoders), len(chunks)),
+        pack_metadata(metadata),
+        *map(pack_decoder, decoders),
+        *map(_pack_chunk, chunks),
+    ])  # fmt: skip
+    body = _LENGTH.pack(START.size + _LENGTH.size + len(body)) + body
+    return START.pack(MAGIC, VERSION, zlib.crc32(body)) + body
+
+
+def _pack_chunk(chunk: Chunk) -> bytes:
+    size = chunk.end - chunk.start
+    return struct.pack(_CHUNK, size, chunk.checksum, chunk.count, chunk.block, chunk.level, *chunk.bounds)
+
+
+def read(file: BinaryIO) -> Header:
+    if version_of(file) != VERSION:
+        raise ValueError("it is of an earlier version, which has no chunks")
+    reader = Reader(start := file.read(START.size + _LENGTH.size))
+    (*_, checksum), (length,) = START.unpack(reader.take(START.size)), reader.unpack(_LENGTH.format)
+    body = file.read(length - len(start) if len(start) <= length <= MOST_BYTES else 0)
+    if zlib.crc32(body, zlib.crc32(start[START.size :])) != checksum or len(start + body) != length:
+        raise ValueError("it is damaged or cut short (its checksum is wrong)")
+    reader = Reader(body)
+    antialiased, blocks, count = reader.unpack(_COUNTS)
+    metadata, decoders = read_metadata(reader), [read_decoder(reader) for _ in range(blocks)]
+    if len({len(decoder.bias) for decoder in decoders}) != 1:
+        raise ValueError("its blocks are not of one degree")
+    chunks, end = [], length
+    for _ in range(count):
+        size, checksum, rows, block, level, *bounds = reader.unpack(_CHUNK)
+        # At least a byte a Gaussian, so that a small file cannot ask for much memory.
+        if not (0 < rows <= min(size, MOST_ROWS) and size <= (rows + 16) * MOST_ROW_BYTES and block < blocks):
+            raise ValueError(f"it lists an impossible chunk, of {rows:,} Gaussians in {size:,} bytes")
+        chunks.append(Chunk(end, end := end + size, checksum, rows, block, level, tuple(bounds)))
+    if (total := sum(chunk.count for chunk in chunks)) > MAX_GAUSSIANS:
+        raise ValueError(f"it claims {total:,} Gaussians, more than the limit of {MAX_GAUSSIANS:,}")
+    return Header(length, metadata, antialiased, decoders, chunks)
 
 
 def pack_metadata(metadata: Metadata) -> bytes:

@@ -140,7 +140,8 @@ def make_page(
     if shift.any():
         gaussians = moved(gaussians, shift)
     elif file.suffix.lower() == ".eagles":
-        model = part_of(codec.load_latents(file)[0], rows, gaussians.attributes.shape[1])
+        first, *others = codec.load_latents(file)[0]
+        model = None if others else part_of(first, rows, gaussians.attributes.shape[1])
     views, path = list(whole.staging.cameras.values()), capture_cameras(ckpt, whole, scene)
     is_cut_out = bool(views and edits.crop and _cuts_out(edits.crop, whole, views))
     capture = Capture([each.moved(shift) for each in views], [each.moved(shift) for each in path], is_cut_out)

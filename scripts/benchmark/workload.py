@@ -143,7 +143,7 @@ class Workload:
         ckpt, given = self.source.ckpt, self.source.given
         file = RunFolder(ckpt).scene_file if ckpt and ckpt.is_dir() and run_of(ckpt) else ckpt
         if file and given and file.suffix.lower() == ".eagles" and len(given) == self.count:
-            return codec.decode(file.read_bytes())[0].to(self.device)
+            return codec.decode(file.read_bytes())[0][0].to(self.device)
         with torch.no_grad():
             return self.rounded_state(long_recipe()).model()
 

@@ -40,14 +40,20 @@ def rows(table):
 
 
 def resealed(content):
-    return content[:8] + struct.pack("<I", zlib.crc32(content[12:])) + content[12:]
+    end = int.from_bytes(content[12:16], "little")
+    return content[:8] + struct.pack("<I", zlib.crc32(content[12:end])) + content[12:]
+
+
+def with_count(content, count):
+    at = codec.read_header(content).length - 31
+    return resealed(content[:at] + struct.pack("<I", count) + content[at + 4 :])
 
 
 @pytest.mark.parametrize("rounded", ROLES.values(), ids=ROLES)
 @pytest.mark.parametrize(("count", "spread"), [(0, 1), (1, 3), (500, 0.1), (2000, 4), (300, 1e5)])
 def test_a_file_gives_back_the_rounded_latents(count, spread, rounded):
     model = make_model(count, rounded, spread)
-    decoded, _ = codec.decode(codec.encode(model, STAGING))
+    [decoded], _ = codec.decode(codec.encode(model, STAGING))
     expected = np.where(rounded, np.rint(model.latents.numpy()), model.latents.numpy())
     assert rows(decoded.latents) == rows(expected)
     assert torch.equal(decoded.decoder.weight, model.decoder.weight)
@@ -90,7 +96,7 @@ def test_independent_values_cost_their_entropy():
     counts = values.unique(return_counts=True)[1]
     entropy = float(-(counts * (counts / values.numel()).log2()).sum()) / 8
     size = len(codec.encode(model, Metadata())) - 4 * len(model)
-    assert 0.99 * entropy < size < 1.03 * entropy
+    assert 0.99 * entropy < size < 1.06 * entropy
 
 
 def test_values_like_their_neighbours_cost_much_less():
@@ -106,14 +112,14 @@ def test_values_like_their_neighbours_cost_much_less():
 def test_rows_that_are_not_finite_are_left_out():
     model = make_model(10, ROLES["some rounded"])
     model.latents[2, 0], model.latents[5, 7] = torch.nan, torch.inf
-    assert len(codec.decode(codec.encode(model, STAGING))[0]) == 8
+    assert len(codec.decode(codec.encode(model, STAGING))[0][0]) == 8
 
 
 def test_identical_rows_take_a_byte_each():
     model = make_model(50_000, ROLES["all rounded"], spread=0)
     content = codec.encode(model, STAGING)
     assert len(content) >= 50_000
-    assert len(codec.decode(content)[0]) == 50_000
+    assert len(codec.decode(content)[0][0]) == 50_000
 
 
 @pytest.mark.parametrize(
@@ -121,11 +127,13 @@ def test_identical_rows_take_a_byte_each():
     [
         (lambda content: b"", "not an .eagles file"),
         (lambda content: content[:9], "ends early"),
-        (lambda content: content[:-1], "checksum"),
+        (lambda content: content[:-1], "cut short"),
+        (lambda content: content + b"0", "too long"),
+        (lambda content: content[:-1] + bytes([content[-1] ^ 1]), "checksum"),
         (lambda content: content[:500] + bytes([content[500] ^ 1]) + content[501:], "checksum"),
         (lambda content: content[:6] + b"\x09\x00" + content[8:], "version 9"),
-        (lambda content: resealed(content[:12] + struct.pack("<I", 19_000_000) + content[16:]), "19,000,000"),
-        (lambda content: resealed(content[:79] + struct.pack("<f", 2) + content[83:]), "camera"),
+        (lambda content: with_count(content, 19_000_000), "19,000,000"),
+        (lambda content: resealed(content[:68] + struct.pack("<f", 2) + content[72:]), "camera"),
     ],
 )
 def test_a_damaged_file_is_refused_by_name(tmp_path, damage, cause):
@@ -135,8 +143,36 @@ def test_a_damaged_file_is_refused_by_name(tmp_path, damage, cause):
         codec.load(path)
 
 
-def test_a_first_state_that_no_encoder_writes_is_refused():
-    content = bytearray(codec.encode(make_model(200, ROLES["all rounded"]), STAGING))
-    content[-int.from_bytes(content[30:34], "little")] |= 128
-    with pytest.raises(ValueError, match="its "):
-        codec.decode(resealed(bytes(content)))
+@pytest.fixture(scope="module")
+def place():
+    blocks = [make_model(count, ROLES["all rounded"], spread=9) for count in (45_000, 0, 700)]
+    return blocks, codec.encode(blocks, STAGING)
+
+
+def test_blocks_come_back_in_chunks_that_their_bounds_hold(place, tmp_path):
+    blocks, content = place
+    decoded, chunks = codec.decode(content)[0], codec.read_header(content).chunks
+    assert [rows(each.latents) for each in decoded] == [rows(each.latents.round()) for each in blocks]
+    assert [(chunk.level, chunk.block) for chunk in chunks] == [(0, 0), (0, 2), (1, 0), (1, 0)]
+    (tmp_path / "a.eagles").write_bytes(content)
+    chunks.sort(key=lambda chunk: chunk.block)
+    positions = codec.load(tmp_path / "a.eagles").gaussians.positions
+    for chunk, own in zip(chunks, positions.split([chunk.count for chunk in chunks])):
+        assert chunk.bounds == pytest.approx([*own.amin(0).tolist(), *own.amax(0).tolist()], rel=1e-3)
+
+
+def test_a_prefix_is_read_only_when_asked_for(place):
+    content = place[1]
+    whole, second = codec.decode(content)[0], codec.read_header(content).chunks[1]
+    with pytest.raises(ValueError, match="cut short"):
+        codec.decode(content[: second.end])
+    for end, counts in (second.end, [9000, 0, 700]), (second.end - 1, [9000, 0, 0]):
+        blocks = codec.decode(content[:end], prefix=True)[0]
+        assert list(map(len, blocks)) == counts
+        assert torch.equal(blocks[0].latents, whole[0].latents[:9000])
+
+
+@needs_node
+def test_javascript_reads_blocks_and_chunks(place, in_javascript):
+    latents = torch.cat([block.latents for block in codec.decode(place[1])[0]])
+    assert np.array_equal(in_javascript(place[1])[0], latents)

@@ -59,7 +59,7 @@ def test_measuring_again_keeps_an_lpips_that_is_not_taken_again(run, evaluate, r
 
 def test_a_changed_file_is_scored_again(run, evaluate):
     before = evaluate()["mean"]
-    model, metadata = codec.load_latents(run / "scene.eagles")
+    [model], metadata = codec.load_latents(run / "scene.eagles")
     darker = replace(
         model.decoder, bias=model.decoder.bias.index_fill(0, model.latents.new_tensor([11]).long(), -9)
     )

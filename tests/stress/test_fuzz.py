@@ -126,7 +126,7 @@ def test_eagles_files_in_javascript(fuzz, in_javascript):
                 codec.decode(content)
             raise EaglesError from error
         try:
-            model = codec.decode(content)[0]
+            model = codec.decode(content)[0][0]
         except ValueError as error:  # it checks what a page does not use, too
             raise EaglesError from error
         assert np.array_equal(latents, model.latents)

@@ -204,7 +204,7 @@ def test_the_size_limit_holds_for_the_page(train, tmp_path):
     train(*options)
     page = (tmp_path / "site/scene.html").read_bytes()
     assert 45_000 < len(page) <= 65_000
-    assert len(codec.decode(embedded("site/scene.html"))[0]) == len(eagles.load("run").gaussians)
+    assert len(codec.decode(embedded("site/scene.html"))[0][0]) == len(eagles.load("run").gaussians)
     (tmp_path / "site/scene.html").unlink()
     train(*options, "--resume")
     assert (tmp_path / "site/scene.html").read_bytes() == page

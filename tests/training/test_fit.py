@@ -39,7 +39,7 @@ def test_the_saved_file_matches_photos_that_training_never_saw(
 @pytest.mark.parametrize("preset", preset_names())
 @pytest.mark.parametrize("steps", [1, 7])
 def test_any_number_of_steps_works(small_scene, preset, steps):
-    gaussians = codec.decode(encoded(small_scene, preset, steps=steps))[0].decode()
+    gaussians = codec.decode(encoded(small_scene, preset, steps=steps))[0][0].decode()
     assert len(gaussians) > 100
     assert gaussians.attributes.isfinite().all()
 
@@ -59,7 +59,7 @@ def test_the_penalty_buys_bytes(small_scene):
 @pytest.mark.parametrize("preset", ["quick", "paper"])
 def test_limits_are_kept(small_scene, preset):
     assert 0.95 * 30_000 <= len(encoded(small_scene, preset, steps=700, max_mb=0.03)) <= 30_000
-    assert 400 < len(codec.decode(encoded(small_scene, preset, steps=300, max_gaussians=500))[0]) <= 500
+    assert 400 < len(codec.decode(encoded(small_scene, preset, steps=300, max_gaussians=500))[0][0]) <= 500
 
 
 def test_an_impossible_size_is_refused(small_scene):
@@ -75,7 +75,7 @@ def test_training_outlives_views_that_see_nothing(small_scene, preset):
         replace(view, camera=replace(view.camera, camera_from_world=away @ view.camera.camera_from_world))
         for view in small_scene.training_views
     ]
-    model, _ = codec.decode(encoded(replace(small_scene, training_views=views), preset, steps=600))
+    [model], _ = codec.decode(encoded(replace(small_scene, training_views=views), preset, steps=600))
     assert len(model) > 0
     assert model.decode().attributes.isfinite().all()
 
@@ -103,7 +103,9 @@ def test_our_presets_do_not_depend_on_the_scenes_units(small_scene):
         for name in ("training_views", "held_out_views")
     }
     scores = [
-        eagles.score_views(codec.decode(encoded(scene, steps=25))[0].decode(), scene.held_out_views)["psnr"]
+        eagles.score_views(codec.decode(encoded(scene, steps=25))[0][0].decode(), scene.held_out_views)[
+            "psnr"
+        ]
         for scene in (small_scene, replace(small_scene, points=small_scene.points * 1000, **views))
     ]
     assert scores[1] == pytest.approx(scores[0], abs=0.02)

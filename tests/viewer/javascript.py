@@ -25,7 +25,8 @@ DRIVER = """
         const scene = decodeEagles(content);
         const row = (_, index) => [...scene.latents(index), ...scene.attributes(index)];
         const rows = Array.from({ length: scene.count }, row);
-        const shape = [0, scene.count, scene.latents(0).length, scene.attributes(0).length];
+        const [{ latents, bias }] = readHeader(content).decoders;
+        const shape = [0, scene.count, latents.length, bias.length];
         return Buffer.from(new Float32Array([shape, ...rows].flat()).buffer);
       } catch (error) {
         return Buffer.from(String(error));

@@ -13,7 +13,7 @@ pytestmark = needs_node
 
 
 def assert_same(content, in_javascript):
-    model, (latents, attributes) = codec.decode(content)[0], in_javascript(content)
+    model, (latents, attributes) = codec.decode(content)[0][0], in_javascript(content)
     assert np.array_equal(latents, model.latents)
     assert np.allclose(attributes, model.decode().attributes, rtol=1e-3, atol=1e-4)
 

@@ -31,20 +31,22 @@ def embedded(path):
 def test_a_page_holds_the_files_gaussians_and_little_else(run):
     main(["--ckpt", str(run), "--out", "site/a.html"])
     content = (run / "scene.eagles").read_bytes()
-    assert torch.equal(codec.decode(embedded("site/a.html"))[0].latents, codec.decode(content)[0].latents)
+    assert torch.equal(
+        codec.decode(embedded("site/a.html"))[0][0].latents, codec.decode(content)[0][0].latents
+    )
     assert Path("site/a.html").stat().st_size <= 1.4 * len(content) + 100_000
 
 
 @pytest.mark.parametrize("source", ["a.eagles", "a.ply", "unshifted.ply"])
 def test_a_page_holds_no_photo_name_and_no_place_on_earth(run, source):
     place = 386_000.0, 6_174_000.0, 40.0
-    model, metadata = codec.load_latents(run / "scene.eagles")
+    [model], metadata = codec.load_latents(run / "scene.eagles")
     codec.save(Path("a.eagles"), model, replace(metadata, origin=place))
     export_splats(load_splats("a.eagles"), "a.ply")
     (far := model.decode()).positions.add_(torch.tensor(place))
     export_splats(Splats(far), "unshifted.ply")
     main(["--ckpt", source, "--out", "a.html"])
-    shown, kept = codec.decode(embedded("a.html"))
+    [shown], kept = codec.decode(embedded("a.html"))
     assert (kept.cameras, kept.origin) == ({}, (0, 0, 0))
     assert b".png" not in embedded("a.html") + Path("a.html").read_bytes()
     assert shown.decode().positions.median(0).values.norm() < 10
@@ -56,7 +58,7 @@ def test_a_page_holds_no_photo_name_and_no_place_on_earth(run, source):
 @pytest.mark.parametrize("out", ["a.ply", "a.html"])
 def test_what_is_cropped_or_dropped_is_gone_from_the_file(run, out):
     main(["--ckpt", str(run), "--out", out, "--degree", "1", *RIGHT_HALF])
-    result = load_splats(out).gaussians if out == "a.ply" else codec.decode(embedded(out))[0].decode()
+    result = load_splats(out).gaussians if out == "a.ply" else codec.decode(embedded(out))[0][0].decode()
     whole = eagles.load(run).gaussians
     expected = whole.harmonics[whole.positions[:, 0] >= 0, :4]
     assert 0 < len(result) < len(whole)
@@ -67,7 +69,7 @@ def test_another_format_loses_nothing_visible_in_a_page(tmp_path):
     gaussians = random_gaussians(antialiased=True)
     export_splats(Splats(gaussians), tmp_path / "a.ply")
     main(["--ckpt", str(tmp_path / "a.ply"), "--out", str(tmp_path / "a.html")])
-    shown = codec.decode(embedded(tmp_path / "a.html"))[0].decode()
+    shown = codec.decode(embedded(tmp_path / "a.html"))[0][0].decode()
     assert psnr(*(rasterize(side, camera_at((1, 0, -3))).image for side in (shown, gaussians))) > 42
 
 

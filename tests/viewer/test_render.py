@@ -95,7 +95,7 @@ def test_photos_are_never_replaced(run):
 
 
 def test_names_stay_apart_and_inside_the_folder(run):
-    model, metadata = codec.load_latents(run / "scene.eagles")
+    [model], metadata = codec.load_latents(run / "scene.eagles")
 
     def render(names):
         cameras = dict.fromkeys(names, metadata.cameras["000.png"])

@@ -1,5 +1,8 @@
-// Decodes version 1 of the .eagles file, as docs/format.md specifies it. Needs nothing but the language.
+// Decodes the .eagles file, as docs/format.md specifies it. Needs nothing but the language.
 
+export const START_BYTES = 16;
+const MOST_HEADER_BYTES = 1 << 28;
+const MOST_ROWS = 1 << 16; // of a chunk
 const MAX_GAUSSIANS = 20_000_000;
 const TOP = 32752 * 256;
 const LOWEST_STATE = 1 << 23;
@@ -218,9 +221,11 @@ function readColumns(stream, count, cells, w) {
   return values.subarray(WINDOW * width);
 }
 
-/** @param {Uint8Array} bytes */
-function readHeader(bytes) {
-  let at = 0;
+/** @typedef {ReturnType<typeof readDecoder>} Decoder */
+/** @typedef {ReturnType<typeof readHeader>} Header */
+
+/** @param {Uint8Array} bytes @param {number} at */
+function newReader(bytes, at) {
   /** @type {<T>(Type: { new (buffer: ArrayBuffer): T, BYTES_PER_ELEMENT: number }, length?: number) => T} */
   function take(Type, length = 1) {
     const end = at + length * Type.BYTES_PER_ELEMENT;
@@ -229,15 +234,17 @@ function readHeader(bytes) {
     at = end;
     return new Type(part.buffer);
   }
-  check(String.fromCharCode(...take(Uint8Array, 6)) === "EAGLES" && take(Uint16Array)[0] === 1);
-  check(take(Uint32Array)[0] === crc32(bytes.subarray(at)));
-  const [count] = take(Uint32Array);
-  const [antialiased, depth] = take(Uint8Array, 2);
-  check(count <= Math.min(MAX_GAUSSIANS, bytes.length) && depth <= 21);
-  const corner = take(Int32Array, 3);
-  const [streamLength] = take(Uint32Array);
+  return { take, place: () => at };
+}
+
+/** @param {ReturnType<typeof newReader>} reader */
+function skipMetadata({ take }) {
   take(Uint8Array, 29); // the origin, and how the cameras were trained
   for (let [cameras] = take(Uint16Array); cameras > 0; cameras--) take(Uint8Array, take(Uint16Array)[0] + 88);
+}
+
+/** @param {ReturnType<typeof newReader>} reader */
+function readDecoder({ take }) {
   const [latentCount, attributeCount] = take(Uint8Array, 2);
   const [centre, [radius], bias] = [take(Float64Array, 3), take(Float64Array), take(Float32Array, attributeCount)];
   const latents = Array.from({ length: latentCount }, () => {
@@ -246,17 +253,78 @@ function readHeader(bytes) {
   });
   const grid = latentCount >= 3 && latents.slice(0, 3).every((latent) => latent.rounded) ? 3 : 0;
   const floatCount = latents.filter((latent) => !latent.rounded).length;
-  const predictors = take(Int16Array, 32 * (latentCount - floatCount - grid));
-  const floats = take(Float32Array, count * floatCount);
-  const stream = new Stream(take(Uint8Array, streamLength));
-  return { count, antialiased, depth, corner, centre, radius, bias, latents, grid, predictors, floats, stream };
+  return { centre, radius, bias, latents, grid, floatCount, width: latentCount - floatCount - grid };
+}
+
+// From a file's first START_BYTES. Version 1 needs all of the file.
+/** @param {Uint8Array} bytes */
+export function headerLength(bytes) {
+  const { take } = newReader(bytes, 0);
+  const [magic, [version], [, length]] = [take(Uint8Array, 6), take(Uint16Array), take(Uint32Array, 2)];
+  check(
+    String.fromCharCode(...magic) === "EAGLES" && (version === 1 || (version === 2 && length <= MOST_HEADER_BYTES)),
+  );
+  return version === 1 ? Infinity : length;
+}
+
+// Plain data, which can be posted to a worker. Version 1 is one chunk.
+/** @param {Uint8Array} bytes */
+export function readHeader(bytes) {
+  const length = headerLength(bytes);
+  const isVersion1 = length === Infinity;
+  check(isVersion1 || length <= bytes.length);
+  const reader = newReader(bytes.subarray(0, length), 8);
+  const { take } = reader;
+  check(take(Uint32Array)[0] === crc32(bytes.subarray(12, length)));
+  const [[count], [antialiased]] = [take(Uint32Array), take(Uint8Array)]; // in version 2, the length again
+  const start = isVersion1 ? take(Uint8Array, 17) : null;
+  const [[blockCount], [chunkCount]] = isVersion1 ? [[1], [0]] : [take(Uint16Array), take(Uint32Array)];
+  skipMetadata(reader);
+  const decoders = Array.from({ length: blockCount }, () => readDecoder(reader));
+  check(new Set(decoders.map((decoder) => decoder.bias.length)).size === 1);
+  const chunks = [];
+  for (let end = length; chunks.length < chunkCount;) {
+    const [[size, checksum, count], [block], [level]] = [take(Uint32Array, 3), take(Uint16Array), take(Uint8Array)];
+    check(count > 0 && count <= Math.min(size, MOST_ROWS) && block < blockCount);
+    chunks.push({ start: end, end: end + size, checksum, count, block, level, bounds: [...take(Float32Array, 6)] });
+    end += size;
+  }
+  if (isVersion1) {
+    check(count <= bytes.length);
+    const bounds = [-Infinity, -Infinity, -Infinity, Infinity, Infinity, Infinity];
+    const checksum = crc32(bytes.subarray(reader.place()));
+    chunks.push({ start: reader.place(), end: bytes.length, checksum, count, block: 0, level: 0, bounds });
+  }
+  const total = chunks.reduce((sum, chunk) => sum + chunk.count, 0);
+  check(total <= MAX_GAUSSIANS);
+  const degree = Math.sqrt((decoders[0].bias.length - 11) / 3) - 1;
+  return {
+    length: isVersion1 ? reader.place() : length,
+    count: total,
+    degree,
+    antialiased: Boolean(antialiased),
+    chunks,
+    decoders,
+    start,
+  };
 }
 
 // `latents(row)` and `attributes(row)` each return an array that their next call overwrites.
-/** @param {Uint8Array} bytes */
-export function decodeEagles(bytes) {
-  const { count, antialiased, depth, corner, centre, radius, bias, latents, grid, predictors, floats, stream } =
-    readHeader(bytes);
+/** @param {Header} header @param {number} index @param {Uint8Array} bytes */
+export function decodeChunk(header, index, bytes) {
+  const { start, end, checksum, count, block } = header.chunks[index];
+  check(bytes.length === end - start && crc32(bytes) === checksum);
+  const { centre, radius, bias, latents, grid, floatCount, width } = header.decoders[block];
+  const { take } = newReader(bytes, 0);
+  const first = newReader(header.start ?? take(Uint8Array, 17), 0);
+  const [[depth], corner, [streamLength]] = [
+    first.take(Uint8Array),
+    first.take(Int32Array, 3),
+    first.take(Uint32Array),
+  ];
+  check(depth <= 21);
+  const [predictors, floats] = [take(Int16Array, 32 * width), take(Float32Array, count * floatCount)];
+  const stream = new Stream(take(Uint8Array, streamLength));
   const cells = grid && count ? readOctree(stream, count, depth) : new Int32Array(3 * count);
   const values = readColumns(stream, count, cells, predictors);
   check(stream.state === LOWEST_STATE && stream.next === stream.bytes.length);
@@ -264,8 +332,8 @@ export function decodeEagles(bytes) {
   const [z, a] = [new Float64Array(latents.length), new Float64Array(bias.length)];
   /** @param {number} row */
   function latentsOf(row) {
-    let value = row * (values.length / count);
-    let float = row * (floats.length / count);
+    let value = row * width;
+    let float = row * floatCount;
     for (let d = 0; d < z.length; d++) {
       z[d] = d < grid ? cells[3 * row + d] + corner[d] : latents[d].rounded ? values[value++] : floats[float++];
     }
@@ -287,6 +355,30 @@ export function decodeEagles(bytes) {
     }
     return a;
   }
-  const degree = Math.sqrt((bias.length - 11) / 3) - 1;
-  return { count, degree, antialiased: Boolean(antialiased), latents: latentsOf, attributes: attributesOf };
+  return {
+    count,
+    degree: header.degree,
+    antialiased: header.antialiased,
+    latents: latentsOf,
+    attributes: attributesOf,
+  };
+}
+
+// A whole file, a block after another.
+/** @param {Uint8Array} bytes */
+export function decodeEagles(bytes) {
+  const header = readHeader(bytes);
+  const { count, degree, antialiased, chunks } = header;
+  check(bytes.length === (chunks.at(-1)?.end ?? header.length));
+  const parts = [...chunks.keys()]
+    .sort((a, b) => chunks[a].block - chunks[b].block)
+    .map((index) => decodeChunk(header, index, bytes.subarray(chunks[index].start, chunks[index].end)));
+  let [part, first] = [0, 0];
+  /** @type {(name: "latents" | "attributes") => (row: number) => Float64Array} */
+  const reading = (name) => (row) => {
+    if (row < first) [part, first] = [0, 0];
+    while (row >= first + parts[part].count) first += parts[part++].count;
+    return parts[part][name](row - first);
+  };
+  return { count, degree, antialiased, latents: reading("latents"), attributes: reading("attributes") };
 }
