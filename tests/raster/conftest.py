@@ -1,5 +1,7 @@
+import functools
 import os
 import sys
+from dataclasses import replace
 from importlib import import_module
 from types import SimpleNamespace
 
@@ -29,6 +31,24 @@ def replace_extension(monkeypatch, tmp_path):
     load_gsplat.cache_clear()
 
 
+def hasten_the_interpreter(monkeypatch):
+    """Nearly half of its time goes on two things that change no result."""
+    from triton.runtime import interpreter
+
+    # It patches the language anew at each call of a device function, where once in a launch is enough.
+    patch_once, launch = functools.cache(interpreter._patch_lang), interpreter.GridExecutor.__call__
+
+    def launch_afresh(*arguments, **options):
+        patch_once.cache_clear()
+        return launch(*arguments, **options)
+
+    monkeypatch.setattr(interpreter, "_patch_lang", patch_once)
+    monkeypatch.setattr(interpreter.GridExecutor, "__call__", launch_afresh)
+    # It works out whether integers overflow, and then asserts nothing, as it is not in debug mode.
+    builder = interpreter.interpreter_builder
+    monkeypatch.setattr(builder, "options", replace(builder.options, sanitize_overflow=False))
+
+
 @pytest.fixture
 def interpreted(monkeypatch):
     """The Triton back end on CPU tensors."""
@@ -37,6 +57,7 @@ def interpreted(monkeypatch):
         pytest.skip("Triton's interpreter is off, so that the kernels can run on the GPU")
     from eagles.raster.triton import TritonBackend
 
+    hasten_the_interpreter(monkeypatch)
     with np.errstate(all="ignore"):  # the interpreter computes in NumPy, masked lanes included
         yield SimpleNamespace(backend=TritonBackend(), device="cpu", tolerance=1e-4)
 
