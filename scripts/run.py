@@ -4,6 +4,7 @@ python scripts/run.py train [OPTIONS]    or any other eagles command
 python scripts/run.py test [OPTIONS]     the tests
 python scripts/run.py lowest [OPTIONS]   the tests, on the lowest declared versions, in .venv-lowest
 python scripts/run.py lint               ruff, mypy, the import layers, Biome and TypeScript
+python scripts/run.py install            only installs what the tests and the linters need
 python scripts/run.py results [OPTIONS]  or benchmark, or gpu_check
 """
 
@@ -16,6 +17,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -35,6 +37,12 @@ def pip_install(*arguments: str, quietly: bool = False) -> bool:
     lazily = [] if sys.dont_write_bytecode else ["--no-compile"]  # most of torch is never imported
     command = [str(PROGRAMS / "python"), "-m", "pip", "install", "--quiet", *lazily, *arguments]
     return subprocess.run(command, capture_output=quietly, check=False).returncode == 0
+
+
+def uv_install(*arguments: str) -> bool:
+    compiled = ["--compile-bytecode"] if sys.dont_write_bytecode else []
+    command = [str(PROGRAMS / "python"), "-m", "uv", "pip", "install", "--quiet", *compiled, *arguments]
+    return pip_install("uv") and subprocess.run(command, check=False).returncode == 0
 
 
 def runs(program: str) -> bool:
@@ -60,14 +68,17 @@ def choose_torch() -> None:
 def install_newest(for_development: bool) -> bool:
     if not runs("import torch"):  # one that the user chose stays
         choose_torch()
-    return pip_install("--editable", f"{ROOT}[dev]" if for_development else str(ROOT))
+    project = f"{ROOT}[dev]" if for_development else str(ROOT)
+    # uv unpacks on every core, but does not read pip's settings, in which a user may have named a mirror.
+    return bool(os.environ.get("CI") and uv_install("--no-cache", "--editable", project)) or pip_install(
+        "--editable", project
+    )
 
 
 def install_lowest() -> bool:
     """pip cannot choose the lowest versions, and uv can."""
-    options = ["--quiet", "--upgrade", "--resolution=lowest-direct", "--only-binary=:all:"]
-    command = [str(PROGRAMS / "python"), "-m", "uv", "pip", "install", *options, "--editable", f"{ROOT}[dev]"]
-    return pip_install("uv") and subprocess.run(command, check=False).returncode == 0
+    options = "--upgrade", "--resolution=lowest-direct", "--only-binary=:all:"
+    return uv_install(*options, "--editable", f"{ROOT}[dev]")
 
 
 def right_python() -> str:
@@ -88,7 +99,7 @@ def check_platform() -> None:
 
 
 def set_up(command: str) -> None:
-    for_development = command in ("test", "lint", *SCRIPTS)
+    for_development = command in ("install", "test", "lint", *SCRIPTS)
     wanted = hashlib.sha256((ROOT / "pyproject.toml").read_bytes() + bytes(ROOT)).hexdigest()
     stamp = VENV / ("ready-for-development" if for_development else "ready")
     if stamp.exists() and stamp.read_text() == wanted:
@@ -114,15 +125,19 @@ def call(program: str, *arguments: str, folder: Path | None = None) -> int:
         return child.wait()
 
 
+def install_npm_packages() -> None:
+    npm = shutil.which("npm")
+    options = "--no-package-lock", "--no-audit", "--no-fund", "--engine-strict", "--loglevel=error"
+    if not npm or subprocess.run([npm, "install", *options], cwd=ROOT / "tests", check=False).returncode:
+        sys.exit("Linting the web page needs Node.js 26, and the npm packages in tests/package.json")
+
+
 def lint_page() -> int:
     """How many of the checks of the web page's JavaScript fail."""
-    npm, tests = shutil.which("npm"), ROOT / "tests"
-    options = "--no-package-lock", "--no-audit", "--no-fund", "--engine-strict", "--loglevel=error"
-    if not npm or subprocess.run([npm, "install", *options], cwd=tests, check=False).returncode:
-        sys.exit("Linting the web page needs Node.js 26, and the npm packages in tests/package.json")
+    install_npm_packages()
     failures = 0
     for program, *arguments in PAGE_LINTERS:
-        command = [shutil.which(program, path=tests / "node_modules/.bin") or program, *arguments]
+        command = [shutil.which(program, path=ROOT / "tests/node_modules/.bin") or program, *arguments]
         failures += subprocess.run(command, cwd=ROOT / "eagles/web/viewer", check=False).returncode != 0
     return failures
 
@@ -132,6 +147,12 @@ def main() -> int:
     if len(sys.argv) < 2:
         sys.exit(__doc__)
     command, *arguments = sys.argv[1:]
+    if command == "install":
+        with ThreadPoolExecutor() as pool:
+            npm = pool.submit(install_npm_packages)
+            set_up(command)
+            npm.result()
+        return 0
     set_up(command)
     if command == "lint":
         return sum(call(*linter, folder=ROOT) != 0 for linter in LINTERS) + lint_page()
