@@ -18,7 +18,8 @@ class Options:
     ckpt: Path
     """A run folder, a .eagles file or another splat file."""
     out: Path
-    """Its ending chooses the format: .ply, .compressed.ply, .spz, .sog, .splat, .glb or .html."""
+    """Its ending chooses the format: .ply, .compressed.ply, .spz, .sog, .splat, .glb or .html.
+    A folder gets a web page that fetches only what is near, for a large place."""
     crop: Annotated[
         tuple[float, float, float, float, float, float] | None, tyro.conf.arg(metavar="X0 Y0 Z0 X1 Y1 Z1")
     ] = None
@@ -50,8 +51,8 @@ def export(options: Options) -> None:
     scale = scale_from(*options.distance) if options.distance else None
     edits = Edits(options.crop, up, scale, options.degree, options.points)
     presentation = Presentation(options.title, options.viewpoints, options.background)
-    export_scene(options.ckpt, options.out, edits, options.data, presentation, options.overwrite)
-    print(f"Wrote {options.out} ({options.out.stat().st_size / 1e6:.2f} MB)")
+    size = export_scene(options.ckpt, options.out, edits, options.data, presentation, options.overwrite)
+    print(f"Wrote {options.out} ({size / 1e6:.2f} MB)")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -29,14 +29,13 @@ class Options:
 
 
 def view(options: Options) -> None:
-    from eagles.runs.exporting import Edits, make_page
+    from eagles.runs.exporting import Edits, page_for
     from eagles.web.page import Presentation
     from eagles.web.server import make_server, only
 
-    page = make_page(
-        options.ckpt, options.data, Edits(up=options.up), Presentation(background=options.background)
-    )
-    with make_server(only(page), options.host, options.port) as server:
+    edits, presentation = Edits(up=options.up), Presentation(background=options.background)
+    files = page_for(options.ckpt, options.data, edits, presentation).as_files()
+    with make_server(only(files), options.host, options.port) as server:
         url = f"http://{options.host}:{server.server_port}/"
         print(f"Showing {options.ckpt} at {url} until you press Ctrl-C", flush=True)
         if options.browser:

@@ -166,6 +166,18 @@ def neighbourly_order(gaussians: Gaussians) -> np.ndarray:  # [N]
     return KDTree(gaussians.positions.numpy(), leafsize=2, balanced_tree=False).indices.copy()  # is read-only
 
 
+def spatial_parts(gaussians: Gaussians, most: int) -> list[np.ndarray]:
+    """The rows of equal parts, each of at most `most` Gaussians, as halving a k-d tree's cells gives them."""
+    from scipy.spatial import KDTree
+
+    positions = gaussians.positions.numpy(force=True)
+    count = 1 << (math.ceil(len(positions) / most) - 1).bit_length()
+    # Or a sky would be the widest thing in any direction, and a town be cut into storeys.
+    low, high = np.quantile(positions[:: len(positions) // BATCH + 1], [0.1, 0.9], axis=0)
+    tree = KDTree(positions.clip(2 * low - high, 2 * high - low), leafsize=len(positions) // count + 1)
+    return np.array_split(tree.indices.copy(), count)
+
+
 def scoring_of(metadata: Metadata) -> dict[str, int]:
     """What a file without cameras needs, to be scored as its run is."""
     return {name: value for name in SCORING if (value := getattr(metadata, name)) is not None}

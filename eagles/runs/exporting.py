@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from eagles import codec
 from eagles.errors import EaglesError
 from eagles.files import write_whole
 from eagles.files.outputs import check_output
@@ -24,8 +23,9 @@ from eagles.rendering.framing import faces_a_subject, positions_of, standing, su
 from eagles.rendering.viewpoints import Viewpoint
 from eagles.runs.folder import GIVEN_SCENE, RunFolder, inputs_of, run_of, splat_file
 from eagles.runs.loading import capture_cameras, load_with_cameras, up_for
-from eagles.web.embedding import moved, part_of, public_file, public_shift
-from eagles.web.page import Presentation, page_of
+from eagles.web.embedding import finely_rounded_file, moved, public_file, public_shift
+from eagles.web.page import INDEX, Page, Presentation, view_of
+from eagles.web.site import write_site
 from eagles.web.stage import Capture
 
 log = logging.getLogger(__name__)
@@ -34,6 +34,7 @@ AXES = {
     sign + name: float(f"{sign}1") * axis for name, axis in zip("xyz", np.eye(3)) for sign in ("", "+", "-")
 }
 MOST_SCALING = 1e9  # either way
+LARGE_PAGE = 50_000_000  # bytes
 
 
 @dataclass(frozen=True)
@@ -98,14 +99,30 @@ def scale_from(first: str, second: str, metres: float) -> float:
 
 def export_scene(
     ckpt: Path, out: Path, edits: Edits, data: Path | None, presentation: Presentation, overwrite: bool
-) -> None:
+) -> int:
+    """Returns how many bytes it wrote."""
     endings = (*WRITERS, ".html")
-    if not out.name.lower().endswith((*endings, ".eagles")):  # `export_splats` has advice for that
+    if out.name.lower().endswith((*endings, ".eagles")) or edits.points:  # each has advice for a wrong ending
+        check_output(out, overwrite, inputs_of(ckpt, data))
+    elif out.is_dir() or not out.suffix:
+        check_output(out / INDEX, overwrite, inputs_of(ckpt, data))
+        return write_site(out, page_for(ckpt, data, edits, presentation))
+    else:
         raise EaglesError(f"cannot tell a format from {out}; end it in one of {', '.join(endings)}")
-    check_output(out, overwrite, inputs_of(ckpt, data))
     if out.suffix.lower() == ".html" and not edits.points:
         write_whole(out, make_page(ckpt, data, edits, presentation))
-        return
+        if out.stat().st_size > LARGE_PAGE:
+            log.info(
+                "Every reader downloads all of this page; with a folder as --out, they fetch what is near"
+            )
+    else:
+        _export_splats(ckpt, out, edits, data, presentation)
+    return out.stat().st_size
+
+
+def _export_splats(
+    ckpt: Path, out: Path, edits: Edits, data: Path | None, presentation: Presentation
+) -> None:
     if presentation.links or presentation.background:
         raise EaglesError("only a web page keeps --viewpoints and --background; write an .html")
     splats, scene = load_with_cameras(ckpt, data)
@@ -131,23 +148,27 @@ def _holdout(run: RunFolder | None, metadata: Metadata) -> int | None:
 def make_page(
     ckpt: Path, data: Path | None = None, edits: Edits = UNEDITED, presentation: Presentation = PLAIN
 ) -> bytes:
+    return page_for(ckpt, data, edits, presentation).as_one_file()
+
+
+def page_for(ckpt: Path, data: Path | None, edits: Edits, presentation: Presentation) -> Page:
     """What is cropped away is not in the page. It keeps the file's frame, so its links suit every command."""
     if edits.scale:
         log.warning("A web page shows no lengths, so --distance changes nothing in it")
-    file, (whole, scene) = splat_file(ckpt), load_with_cameras(ckpt, data)
-    up, (splats, rows), model = edits.up_of(ckpt, whole, scene), edits.trim(whole), None
-    gaussians, shift = splats.gaussians, public_shift(whole.gaussians)
-    if shift.any():
-        gaussians = moved(gaussians, shift)
-    elif file.suffix.lower() == ".eagles":
-        first, *others = codec.load_latents(file)[0]
-        model = None if others else part_of(first, rows, gaussians.attributes.shape[1])
-    views, path = list(whole.staging.cameras.values()), capture_cameras(ckpt, whole, scene)
-    is_cut_out = bool(views and edits.crop and _cuts_out(edits.crop, whole, views))
-    capture = Capture([each.moved(shift) for each in views], [each.moved(shift) for each in path], is_cut_out)
-    run = run_of(ckpt)
+    file, run, (splats, scene) = splat_file(ckpt), run_of(ckpt), load_with_cameras(ckpt, data)
     title = presentation.title or (run.path.resolve().name if run else ckpt.resolve().stem)
-    return page_of(public_file(gaussians, model), replace(presentation, title=title), gaussians, capture, up)
+    up, shift = edits.up_of(ckpt, splats, scene), public_shift(splats.gaussians)
+    views, path = list(splats.staging.cameras.values()), capture_cameras(ckpt, splats, scene)
+    is_cut_out = bool(views and edits.crop and _cuts_out(edits.crop, splats, views))
+    capture = Capture([each.moved(shift) for each in views], [each.moved(shift) for each in path], is_cut_out)
+    splats, rows = edits.trim(splats)
+    if shift.any():
+        splats = Splats(moved(splats.gaussians, shift))
+    view = view_of(presentation, splats.gaussians, capture, up)
+    if shift.any() or file.suffix.lower() != ".eagles":
+        return Page(title, view, finely_rounded_file(splats.gaussians))
+    del splats  # to spare memory
+    return Page(title, view, public_file(file, rows, edits.degree))
 
 
 def _cuts_out(box: Box, whole: Splats, cameras: list[Camera]) -> bool:

@@ -22,8 +22,11 @@ class Response:
 Respond = Callable[[str, str], Response | None]  # to a path and a query
 
 
-def only(page: bytes) -> Respond:
-    return lambda path, _query: Response(page) if path == "/" else None
+def only(files: Mapping[str, bytes]) -> Respond:
+    """They are named as in a folder, with an `index.html`."""
+    responses = {f"/{name}": Response(content, "application/octet-stream") for name, content in files.items()}
+    responses["/"] = responses["/index.html"] = Response(files["index.html"])
+    return lambda path, _query: responses.get(path)
 
 
 def make_server(respond: Respond, host: str = "127.0.0.1", port: int = 0) -> ThreadingHTTPServer:

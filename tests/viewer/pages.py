@@ -6,12 +6,14 @@ import json
 import re
 import threading
 from contextlib import contextmanager
+from pathlib import Path
 from urllib.parse import parse_qs
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
+from skimage.metrics import peak_signal_noise_ratio
 
 from eagles import codec, export
 from eagles.model.gaussians import Metadata
@@ -21,11 +23,13 @@ from tests.formats.samples import camera_at, random_gaussians
 from tests.viewer.browser import TWO_FRAMES
 from tests.viewer.tabs import chromium_tab, firefox_tab
 
+DRAWN = "document.querySelector('main')?.hidden"
+STILL = "document.querySelector('canvas').ariaBusy === 'false'"
 SETTLED = (
     "document.readyState === 'complete' && !!document.querySelector('main') && "
-    "(document.querySelector('main').hidden || document.querySelector('#status').textContent !== 'Loading')"
+    f"({DRAWN} ? {STILL} : document.querySelector('#status').textContent !== 'Loading')"
 )
-STILL = "document.querySelector('canvas').ariaBusy === 'false'"
+HURRIED = "const { setInterval } = window; window.setInterval = (action) => setInterval(action, 100)"
 RING = {str(x): camera_at((4 * np.sin(x), -1, -4 * np.cos(x))) for x in range(6)}
 ROOM = torch.tensor([3.0, 1.5, 5.0])  # half its sides; the floor is at y = 1.5
 # Down the middle of the room, looking from side to side.
@@ -60,6 +64,14 @@ def saved(path, gaussians, cameras):
 def exported(file, *options):
     export.main(["--ckpt", str(file), "--out", str(file.with_suffix(".html")), *options])
     return file.with_suffix(".html")
+
+
+def embedded(page):
+    return b"".join(map(base64.b64decode, re.findall(r'class="piece"[^>]*>([^<]*)', Path(page).read_text())))
+
+
+def psnr(expected, actual):
+    return peak_signal_noise_ratio(np.asarray(expected, float), actual, data_range=1)
 
 
 def stage_in(page):

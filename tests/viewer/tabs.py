@@ -14,13 +14,14 @@ import pytest
 from tests.viewer.browser import chromium
 
 PATIENCE = 60  # seconds
+SHOWN = "document.documentElement.innerText"
 
 
 class Tab:
     def wait_for(self, expression):
         deadline = time.monotonic() + PATIENCE
         while not (value := self.evaluate(expression)):
-            assert time.monotonic() < deadline, f"still not true: {expression}"
+            assert time.monotonic() < deadline, f"still not true: {expression}\n{self.evaluate(SHOWN)}"
             time.sleep(0.02)
         return value
 
@@ -39,8 +40,8 @@ class ChromiumTab(Tab):
         self.requests = []
         page.on("request", lambda request: self.requests.append(request.url))
 
-    def open(self, url, size, script=""):
-        """`script` runs before the page's own."""
+    def open(self, url, size, script="", is_whole=True):
+        """`script` runs before the page's own. Firefox waits for the page's end, if it `is_whole`."""
         self.page.goto("about:blank")
         self.resize(size)
         if self.script:
@@ -98,14 +99,19 @@ class FirefoxTab(Tab):
         assert reply["type"] == "success", reply
         return reply["result"]
 
-    def open(self, url, size, script=""):
+    def open(self, url, size, script="", is_whole=True):
         self.send("browsingContext.navigate", context=self.context, url="about:blank", wait="complete")
         self.resize(size)
         if self.script:
             self.send("script.removePreloadScript", **self.script)
         self.script = self.send("script.addPreloadScript", functionDeclaration=f"() => {{ {script} }}")
         self.requests.clear()
-        self.send("browsingContext.navigate", context=self.context, url=url, wait="interactive")
+        self.send(
+            "browsingContext.navigate",
+            context=self.context,
+            url=url,
+            wait="interactive" if is_whole else "none",
+        )
 
     def resize(self, size):
         viewport = {"width": size[0], "height": size[1]}

@@ -1,5 +1,3 @@
-import base64
-import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,13 +17,9 @@ from eagles.model.latents import Decoder, LatentGaussians
 from eagles.raster import rasterize
 from eagles.runs.planning import EMPTY_PAGE_MB
 from tests.formats.samples import camera_at, random_gaussians
-from tests.viewer.pages import RING, exported, room, saved, stage_in
+from tests.viewer.pages import RING, embedded, exported, room, saved, stage_in
 
 RIGHT_HALF = ["--crop", "0", "-1e9", "-1e9", "1e9", "1e9", "1e9"]
-
-
-def embedded(path):
-    return base64.b64decode(re.search(r'id="scene"[^>]*>([^<]*)', Path(path).read_text())[1])
 
 
 def test_a_page_holds_the_files_gaussians_and_little_else(run):

@@ -10,14 +10,13 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from skimage.metrics import peak_signal_noise_ratio
 
 from eagles import render, view
 from eagles.evaluation.scores import render_clamped
 from eagles.rendering.viewpoints import Viewpoint
 from eagles.web.server import only
 from tests.formats.samples import camera_at, random_gaussians
-from tests.viewer.pages import RING, complaint, exported, picture, room, saved, serving, visit
+from tests.viewer.pages import HURRIED, RING, complaint, exported, picture, psnr, room, saved, serving, visit
 
 SIZE = (160, 120)
 LINK = "#at=0.5,-0.4,-1.9&to=0,0,0&up=0.05,-1,0&fov=50"  # near enough for Gaussians to reach in from outside
@@ -29,10 +28,6 @@ AS_ON_A_GPU = """
       return name === "EXT_float_blend" ? null : getExtension.call(this, name);
     };
 """
-
-
-def psnr(expected, actual):
-    return peak_signal_noise_ratio(np.asarray(expected, float), actual, data_range=1)
 
 
 def rendered(file, link, size, *options):
@@ -101,13 +96,6 @@ def test_a_window_wider_than_the_photos_has_no_more_fog_than_they_had(tab, tmp_p
     assert psnr(photo, picture(tab)[:, 100:140]) > psnr(photo, plain[:, 100:140]) + 6
 
 
-def test_more_gaussians_than_one_upload_holds_are_all_drawn(tab, tmp_path):
-    gaussians = random_gaussians(34_000, 0)
-    gaussians.log_scales.sub_(3)
-    assert not visit(tab, exported(saved(tmp_path / "a.eagles", gaussians, RING)), SIZE, LINK)
-    assert psnr(render_clamped(gaussians, Viewpoint.from_link(LINK).camera(*SIZE)), picture(tab)) > 45
-
-
 def test_the_title_stays_text_and_a_lost_context_is_told(tab, page):
     assert not visit(tab, page, SIZE)
     assert tab.evaluate("[document.title, document.querySelector('h2').textContent]") == [TITLE, TITLE]
@@ -130,7 +118,6 @@ def test_trouble_gets_a_readable_message(tab, page, tmp_path):
 
 def test_a_dropped_connection_is_told(tab, page):
     whole = page.read_bytes()
-    hurried = "const { setInterval } = window; window.setInterval = (action) => setInterval(action, 100)"
     with create_server(("127.0.0.1", 0)) as server, ThreadPoolExecutor() as pool:
 
         def answer():
@@ -143,7 +130,7 @@ def test_a_dropped_connection_is_told(tab, page):
 
         server.settimeout(60)
         pool.submit(answer)
-        tab.open(f"http://127.0.0.1:{server.getsockname()[1]}/", SIZE, hurried)
+        tab.open(f"http://127.0.0.1:{server.getsockname()[1]}/", SIZE, HURRIED)
         tab.wait_for("/reload it/i.test(document.querySelector('#status')?.textContent)")
 
 
@@ -154,9 +141,10 @@ def test_the_server_is_local_and_gives_out_only_the_page(page, tmp_path):
             response = connection.getresponse()
             return response.status, response.read()
 
-    with serving(only(b"the page")) as server:
+    with serving(only({"index.html": b"the page", "a/0.bin": b"a chunk"})) as server:
         assert server.server_address[0] == view.Options(tmp_path).host == "127.0.0.1"
         assert get("/") == get("/?a", Host="localhost:1") == (200, b"the page")
+        assert get("/a/0.bin") == (200, b"a chunk")
         assert [get(path)[0] for path in ("/pyproject.toml", "/../a")] == [404, 404]
         assert get("/", Host="elsewhere.example")[0] == 403
         with pytest.raises(SystemExit, match="choose another --port"):

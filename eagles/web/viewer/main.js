@@ -29,20 +29,20 @@ async function main() {
   /** @type {Stage} */
   const stage = JSON.parse(element("view").textContent);
   watchContext(canvas);
-  const scene = new Scene(canvas, stage);
-  if (document.readyState === "loading") {
-    await new Promise((resolve) => document.addEventListener("readystatechange", resolve));
-  }
-  if (!element("end")) return; // page.html has said that it is cut off
-  scene.load(element("scene").textContent);
-  element("scene").textContent = "";
-
   let [isStale, wake] = [true, () => {}];
   function redraw() {
     isStale = true;
     canvas.ariaBusy = "true";
     wake();
   }
+  /** @type {() => Promise<void>} */
+  const woken = () =>
+    new Promise((resolve) => {
+      wake = resolve;
+    });
+  const scene = new Scene(canvas, stage, redraw);
+  await scene.open();
+
   const navigation = new Navigation(stage, () => {
     toolbar.refresh();
     redraw();
@@ -64,6 +64,8 @@ async function main() {
   }
   toolbar.followAddress();
   addEventListener("resize", redraw);
+  scene.follow(camera());
+  while (!scene.held.size) await woken();
   isStale = false;
   await scene.draw(camera());
   await scene.renderer.finished();
@@ -86,11 +88,9 @@ async function main() {
     if (!isStale && !navigation.animation && !keys.held.size) {
       const timer = setTimeout(() => {
         toolbar.updateAddress();
-        canvas.ariaBusy = "false";
+        canvas.ariaBusy = `${!element("progress").hidden}`;
       }, ADDRESS_DELAY);
-      await new Promise((resolve) => {
-        wake = () => resolve(null);
-      });
+      await woken();
       clearTimeout(timer);
       last = performance.now();
     }

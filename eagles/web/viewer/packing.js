@@ -3,13 +3,12 @@
 //   shapes:    the quaternion; the three log scales and the log of the harmonics' range; the base colour.
 //   harmonics: a layer for each coefficient above band 0, as a share of that range.
 
-/** @import { Chunk, Source } from "./types" */
+/** @import { Source, Strip } from "./types" */
 
 export const TEXTURE_WIDTH = 2048;
 export const SHAPE_LAYERS = 3;
 export const LOG_STEPS = 1024; // in a unit of a logarithm
 export const COLOUR_STEPS = 2048; // from black to white
-const CHUNK_ROWS = 16;
 
 /** @type {(degree: number) => number} */
 export const harmonicLayers = (degree) => (degree + 1) ** 2 - 1;
@@ -20,10 +19,9 @@ export const textureRows = (count) => Math.max(1, Math.ceil(count / TEXTURE_WIDT
 /** @type {(value: number) => number} */
 const toShort = (value) => Math.max(-32767, Math.min(32767, Math.floor(value + 0.5)));
 
-/** @type {(source: Source, first: number, count: number) => Chunk} */
-function packChunk(source, first, count) {
-  const rows = textureRows(count);
-  const layer = 4 * rows * TEXTURE_WIDTH;
+/** @type {(source: Source, first: number, count: number) => Strip} */
+function packStrip(source, first, count) {
+  const layer = 4 * TEXTURE_WIDTH;
   const higher = harmonicLayers(source.degree);
   const centres = new Float32Array(layer);
   const shapes = new Int16Array(SHAPE_LAYERS * layer);
@@ -47,16 +45,15 @@ function packChunk(source, first, count) {
       for (let c = 0; c < 3; c++) harmonics[to + c] = ((gain * a[i + c] + 128.5) | 0) - 128;
     }
   }
-  return { first, rows, centres, shapes, harmonics };
+  return { count, centres, shapes, harmonics };
 }
 
-/**
- * Small chunks, so that no upload holds the page up.
- * @type {(source: Source) => Generator<Chunk>}
- */
-export function* packChunks(source) {
-  const most = CHUNK_ROWS * TEXTURE_WIDTH;
-  for (let first = 0; first < source.count; first += most) {
-    yield packChunk(source, first, Math.min(most, source.count - first));
-  }
-}
+/** @type {(source: Source) => Strip[]} */
+export const packStrips = (source) =>
+  Array.from({ length: textureRows(source.count) }, (_, row) =>
+    packStrip(source, row * TEXTURE_WIDTH, Math.min(TEXTURE_WIDTH, source.count - row * TEXTURE_WIDTH)),
+  );
+
+/** @type {(strips: Strip[]) => Transferable[]} */
+export const buffersOf = (strips) =>
+  strips.flatMap(({ centres, shapes, harmonics }) => [centres.buffer, shapes.buffer, harmonics.buffer]);

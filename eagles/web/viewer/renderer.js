@@ -3,7 +3,7 @@
 import { harmonicLayers, SHAPE_LAYERS, TEXTURE_WIDTH, textureRows } from "./packing.js";
 import { BLEND, PLACE_QUADS, PREAMBLE, PROJECT, QUADS_PER_INSTANCE, SHOW, WHOLE_TARGET } from "./shaders.js";
 
-/** @import { Camera, Chunk, Layout, Lenses } from "./types" */
+/** @import { Camera, Layout, Lenses, Strip } from "./types" */
 
 const SCREEN_BLUR = 0.3; // pixels², added to every Gaussian in training
 const PIXEL_BLUR = 1 / 12; // the variance of a pixel's square
@@ -30,7 +30,8 @@ export class Renderer {
     if (!gl) throw new Error("This scene needs WebGL 2. Turn on graphics acceleration, or try another browser.");
     this.gl = gl;
     this.lenses = lenses;
-    this.layout = { count: 0, degree: 0, antialiased: false };
+    /** @type {Layout} */
+    this.layout = { chunks: [], degree: 0, antialiased: false };
     this.largestSide = gl.getParameter(gl.MAX_TEXTURE_SIZE);
     /** @type {Map<string, WebGLTexture>} */
     this.textures = new Map();
@@ -51,7 +52,7 @@ export class Renderer {
     gl.clearColor(background[0], background[1], background[2], 1);
 
     // Drivers finish compiling at the first draw, which can thus happen while the scene is decoded.
-    this.allocate(this.layout);
+    this.allocate(this.layout, 1);
     const lens = { width: 1, height: 1, focal: [1, 1], principalPoint: [0, 0] };
     this.draw({ ...lens, at: [0, 0, 0], axes: Array(3).fill([0, 0, 0]), near: 1 }, new Uint32Array(TEXTURE_WIDTH), 1);
   }
@@ -123,11 +124,9 @@ export class Renderer {
     gl.drawBuffers(textures.map((_, index) => gl.COLOR_ATTACHMENT0 + index));
   }
 
-  /** @param {Layout} layout @returns {boolean} whether there is room */
-  allocate(layout) {
+  /** @param {Layout} layout @param {number} rows @returns {boolean} whether there is room */
+  allocate(layout, rows) {
     const gl = this.gl;
-    const rows = textureRows(layout.count);
-    if (rows > this.largestSide) return false;
     this.layout = layout;
     this.newTexture("centres", gl.RGBA32F, TEXTURE_WIDTH, rows, 1);
     this.newTexture("shapes", gl.RGBA16I, TEXTURE_WIDTH, rows, SHAPE_LAYERS);
@@ -135,11 +134,11 @@ export class Renderer {
     this.newTexture("order", gl.R32UI, TEXTURE_WIDTH, rows);
     this.projecting(1, 1, {});
     this.attach(...["ellipses", "paints"].map((name) => this.newTexture(name, gl.RGBA32UI, TEXTURE_WIDTH, rows)));
-    return !layout.count || gl.getError() !== gl.OUT_OF_MEMORY;
+    return !layout.chunks.length || gl.getError() !== gl.OUT_OF_MEMORY;
   }
 
-  /** @param {Chunk} chunk */
-  upload({ first, rows, centres, shapes, harmonics }) {
+  /** @param {number} row @param {Strip} strip */
+  upload(row, { centres, shapes, harmonics }) {
     const gl = this.gl;
     /** @type {[string, number, number, Float32Array | Int16Array | Int8Array][]} */
     const parts = [
@@ -148,10 +147,9 @@ export class Renderer {
       ["harmonics", gl.RGBA, gl.BYTE, harmonics],
     ];
     for (const [name, format, type, values] of parts) {
-      const [top, layers] = [first / TEXTURE_WIDTH, values.length / centres.length];
+      const layers = values.length / centres.length;
       this.select(name);
-      if (layers)
-        gl.texSubImage3D(gl.TEXTURE_2D_ARRAY, 0, 0, top, 0, TEXTURE_WIDTH, rows, layers, format, type, values);
+      if (layers) gl.texSubImage3D(gl.TEXTURE_2D_ARRAY, 0, 0, row, 0, TEXTURE_WIDTH, 1, layers, format, type, values);
     }
   }
 

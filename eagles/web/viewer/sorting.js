@@ -3,15 +3,17 @@
 import { LOG_STEPS, TEXTURE_WIDTH, textureRows } from "./packing.js";
 import { cross, dot, minus, plus, unit } from "./vectors.js";
 
-/** @import { Camera, Chunk, Vector } from "./types" */
+/** @import { Camera, Strip, Vector } from "./types" */
 
 const EXTENT = 3.33; // standard deviations, past which nothing is drawn
 const BLUR_PIXELS = 2;
 const DIGIT_BITS = 11;
 
 export class Sorter {
-  /** @param {number} count */
-  constructor(count) {
+  /** @param {number} room rows of the textures */
+  constructor(room) {
+    const count = room * TEXTURE_WIDTH;
+    this.counts = new Uint16Array(room); // of Gaussians in each of them
     this.spheres = new Float32Array(4 * count); // centre and radius
     this.opacities = new Float32Array(count);
     this.shapes = new Int16Array(8 * count); // quaternion and log scales
@@ -21,10 +23,11 @@ export class Sorter {
     this.origin = [0, 0, 0]; // of that camera
   }
 
-  /** @param {Chunk} chunk */
-  add({ first, rows, centres, shapes }) {
-    const layer = 4 * rows * TEXTURE_WIDTH;
-    for (let row = first, at = 0; at < layer && row < this.opacities.length; row++, at += 4) {
+  /** @param {number} textureRow @param {Strip} strip */
+  put(textureRow, { count, centres, shapes }) {
+    const layer = 4 * TEXTURE_WIDTH;
+    this.counts[textureRow] = count;
+    for (let row = textureRow * TEXTURE_WIDTH, at = 0; at < 4 * count; row++, at += 4) {
       for (let i = 0; i < 4; i++) {
         this.spheres[4 * row + i] = centres[at + i];
         this.shapes[8 * row + i] = shapes[at + i];
@@ -50,19 +53,21 @@ export class Sorter {
     });
     const [spheres, rows, depths] = [this.spheres, this.rows[0], new Float32Array(this.keys[0].buffer)];
     let count = 0;
-    for (let row = 0; row < rows.length; row++) {
-      const x = spheres[4 * row] - ox;
-      const y = spheres[4 * row + 1] - oy;
-      const z = spheres[4 * row + 2] - oz;
-      const radius = spheres[4 * row + 3];
-      const depth = fx * x + fy * y + fz * z;
-      if (
-        depth >= near &&
-        Math.abs(rx * x + ry * y + rz * z - middleX * depth) < halfX * depth + stretchX * radius &&
-        Math.abs(dx * x + dy * y + dz * z - middleY * depth) < halfY * depth + stretchY * radius
-      ) {
-        rows[count] = row;
-        depths[count++] = depth;
+    for (let first = 0; first < rows.length; first += TEXTURE_WIDTH) {
+      for (let row = first, end = first + this.counts[first / TEXTURE_WIDTH]; row < end; row++) {
+        const x = spheres[4 * row] - ox;
+        const y = spheres[4 * row + 1] - oy;
+        const z = spheres[4 * row + 2] - oz;
+        const radius = spheres[4 * row + 3];
+        const depth = fx * x + fy * y + fz * z;
+        if (
+          depth >= near &&
+          Math.abs(rx * x + ry * y + rz * z - middleX * depth) < halfX * depth + stretchX * radius &&
+          Math.abs(dx * x + dy * y + dz * z - middleY * depth) < halfY * depth + stretchY * radius
+        ) {
+          rows[count] = row;
+          depths[count++] = depth;
+        }
       }
     }
     return count;

@@ -33,21 +33,37 @@ export type Stage = {
   lenses: Lenses;
   near: number;
   background: number[];
+  /** Where the chunks are, beside the page, if they are not in it. */
+  folder: string | null;
 };
 
-export type Layout = { count: number; degree: number; antialiased: boolean };
+/** As a file's header lists it. `bounds` are the low corner of its Gaussians' centres, and then the high one. */
+export type Chunk = { count: number; block: number; level: number; bounds: number[] };
+
+export type Layout = { chunks: Chunk[]; degree: number; antialiased: boolean };
+
+/** A piece of the file, in base64 or as it is. */
+export type Content = string | ArrayBuffer;
+
+/** `get` is for a chunk that it `has`, and gives null if that did not arrive after all. */
+export type Delivery = { has(index: number): boolean; get(index: number): Promise<Content | null> };
 
 /** Gaussians in order, whatever file they are from. `attributes` may return the same array each time. */
-export type Source = Layout & { attributes(row: number): Float64Array };
+export type Source = { count: number; degree: number; attributes(row: number): Float64Array };
 
-/** Whole rows of the textures, as packing.js describes them. */
-export type Chunk = { first: number; rows: number; centres: Float32Array; shapes: Int16Array; harmonics: Int8Array };
+/** One row of the textures, as packing.js describes them. */
+export type Strip = { count: number; centres: Float32Array; shapes: Int16Array; harmonics: Int8Array };
 
-export type Question = { base64: string } | { camera: Camera } | { direction: Vector };
+export type Question =
+  | { header: Content }
+  | { index: number; content: Content }
+  | { room: number }
+  | { rows: number[]; strips: Strip[] }
+  | { emptied: number[] }
+  | { camera: Camera }
+  | { direction: Vector };
 
-export type Answer =
-  | { layout: Layout }
-  | { chunk: Chunk }
-  | { error: string }
-  | { order: Uint32Array; count: number }
-  | { distance: number };
+declare global {
+  /** From page.html: says what is holding the scene up, or with no text, that nothing is. */
+  function tell(trouble: string): void;
+}

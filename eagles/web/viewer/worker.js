@@ -1,47 +1,52 @@
-// The thread that decodes and sorts. It answers each question in turn.
+// A thread that decodes chunks, or that sorts. It answers each question in turn.
 
-import { decodeEagles } from "./decoder.js";
-import { packChunks } from "./packing.js";
+import { decodeChunk, readHeader } from "./decoder.js";
+import { buffersOf, packStrips } from "./packing.js";
 import { Sorter } from "./sorting.js";
 
-/** @import { Answer, Question } from "./types" */
+/** @import { Content, Question } from "./types" */
 
 let sorter = new Sorter(0);
+/** @type {ReturnType<typeof readHeader>} */
+let header;
 
-/** @type {(answer: Answer, ...arrays: ArrayBufferView[]) => void} */
-const reply = (answer, ...arrays) => postMessage(answer, { transfer: arrays.map((array) => array.buffer) });
-
-/** @param {string} text */
-function fromBase64(text) {
-  if (Uint8Array.fromBase64) return Uint8Array.fromBase64(text);
-  const binary = atob(text);
+/** @param {Content} content */
+function bytesOf(content) {
+  if (typeof content !== "string") return new Uint8Array(content);
+  if (Uint8Array.fromBase64) return Uint8Array.fromBase64(content);
+  const binary = atob(content);
   const bytes = new Uint8Array(binary.length);
   for (let i = 0; i < bytes.length; i++) bytes[i] = binary.charCodeAt(i);
   return bytes;
 }
 
-/** @param {string} base64 */
-function load(base64) {
-  const source = decodeEagles(fromBase64(base64));
-  const { count, degree, antialiased } = source;
-  reply({ layout: { count, degree, antialiased } });
-  sorter = new Sorter(count);
-  for (const chunk of packChunks(source)) {
-    sorter.add(chunk);
-    reply({ chunk }, chunk.centres, chunk.shapes, chunk.harmonics);
+/** @type {(question: Question) => [unknown, Transferable[]?]} With the memory that goes along. */
+function answer(question) {
+  if ("header" in question) {
+    header = readHeader(bytesOf(question.header));
+    return [{ degree: header.degree, antialiased: header.antialiased, chunks: header.chunks }];
   }
+  if ("content" in question) {
+    const strips = packStrips(decodeChunk(header, question.index, bytesOf(question.content)));
+    return [strips, buffersOf(strips)];
+  }
+  if ("camera" in question) {
+    const sorted = sorter.sort(question.camera);
+    return [sorted, [sorted.order.buffer]];
+  }
+  if ("direction" in question) return [sorter.pick(question.direction)];
+  if ("room" in question) sorter = new Sorter(question.room);
+  else if ("emptied" in question) for (const row of question.emptied) sorter.counts[row] = 0;
+  else for (const [place, strip] of question.strips.entries()) sorter.put(question.rows[place], strip);
+  return [null];
 }
 
 addEventListener("message", (/** @type {MessageEvent<Question>} */ { data }) => {
   try {
-    if ("base64" in data) load(data.base64);
-    else if ("direction" in data) reply({ distance: sorter.pick(data.direction) });
-    else {
-      const sorted = sorter.sort(data.camera);
-      reply(sorted, sorted.order);
-    }
+    const [message, transfer] = answer(data);
+    postMessage(message, { transfer });
   } catch (error) {
-    reply({
+    postMessage({
       error:
         error instanceof RangeError
           ? "The scene is too large for this device's memory."
