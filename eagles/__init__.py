@@ -26,6 +26,7 @@ if TYPE_CHECKING:
         save_scene,
         score_each_view,
         score_views,
+        subject_of,
         use_backend,
     )
 
@@ -44,6 +45,7 @@ __all__ = [
     "save_scene",
     "score_each_view",
     "score_views",
+    "subject_of",
     "use_backend",
 ]
 

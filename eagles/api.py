@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
 from eagles import codec
 from eagles.capture import load_scene, save_scene  # noqa: F401
@@ -18,6 +18,8 @@ from eagles.runs.folder import GIVEN_SCENE
 from eagles.runs.loading import load  # noqa: F401
 from eagles.runs.planning import Options, plan
 from eagles.runs.warm_start import WarmStart
+from eagles.subject.preview import find_stencil
+from eagles.subject.silhouettes import subject_rows, subject_scene
 from eagles.training.config import Config
 from eagles.training.extensions import LossTerm, Strategy
 from eagles.training.loop import train
@@ -74,6 +76,7 @@ def fit_run(
     losses: Sequence[LossTerm] = (),
     strategies: Sequence[Strategy] = (),
     start_from: Path | str | None = None,
+    subject: bool = False,
     backend: str | None = None,
 ) -> dict[str, Any]:
     """As `eagles train --resume`: writes a run folder for `eval` to list, and returns its metrics."""
@@ -82,7 +85,7 @@ def fit_run(
     check_extensions(losses, strategies)
     scene, path = (data, None) if isinstance(data, Scene) else (None, Path(data))
     options = Options(path, Path(out), holdout=holdout, max_width=max_width, seed=seed, resume=True)
-    options = replace(options, start_from=Path(start_from) if start_from else None)
+    options = replace(options, start_from=Path(start_from) if start_from else None, subject=subject)
     changes: dict[str, Any] = {"extensions": [each.description() for each in (*losses, *strategies)]}
     changes |= {"data": GIVEN_SCENE} if scene else {}
     if isinstance(recipe, Recipe):
@@ -92,6 +95,19 @@ def fit_run(
     assert run is not None
     with use_backend(backend):
         return Trainer(run, config, choose_device(device), scene, losses, strategies).train(resume=True)
+
+
+@overload
+def subject_of(whole: Scene, seed: int = 0, device: str | None = None) -> Scene: ...
+@overload
+def subject_of(whole: Fitted | Splats) -> Splats: ...
+def subject_of(whole: Scene | Fitted | Splats, seed: int = 0, device: str | None = None) -> Scene | Splats:
+    """Only what the cameras circle: a scene to fit, as `train --subject`, or Gaussians, as in `export`."""
+    if isinstance(whole, Scene):
+        return subject_scene(whole, find_stencil(whole, seed, choose_device(device)))
+    splats = whole.splats() if isinstance(whole, Fitted) else whole
+    rows = subject_rows(splats.gaussians, list(splats.staging.cameras.values()), None)
+    return replace(splats, gaussians=replace(splats.gaussians, attributes=splats.gaussians.attributes[rows]))
 
 
 def save(fitted: Fitted | State | Splats, path: Path | str) -> None:

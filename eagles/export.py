@@ -24,6 +24,8 @@ class Options:
         tuple[float, float, float, float, float, float] | None, tyro.conf.arg(metavar="X0 Y0 Z0 X1 Y1 Z1")
     ] = None
     """Keep only the Gaussians centred between two corners, given in the input's frame."""
+    subject: Annotated[bool, tyro.conf.FlagCreatePairsOff] = False
+    """Keep only what the cameras circle, or what the photos' masks outline."""
     up: Up = None
     upright: bool = False
     """The same as --up auto."""
@@ -49,7 +51,7 @@ def export(options: Options) -> None:
 
     up = options.up or ("auto" if options.upright else None)
     scale = scale_from(*options.distance) if options.distance else None
-    edits = Edits(options.crop, up, scale, options.degree, options.points)
+    edits = Edits(options.crop, up, scale, options.degree, options.points, options.subject)
     presentation = Presentation(options.title, options.viewpoints, options.background)
     size = export_scene(options.ckpt, options.out, edits, options.data, presentation, options.overwrite)
     print(f"Wrote {options.out} ({size / 1e6:.2f} MB)")

@@ -12,7 +12,7 @@ from msgspec import Meta
 from eagles.files import write_whole
 
 if TYPE_CHECKING:
-    from eagles.model.scene import Photo, View
+    from eagles.model.scene import View
 
 THUMBNAIL_SIDE, THREADS = 6, 4
 SAME_LEVEL = 3  # of 255; JPEG decoders, and saving a photo again, change a thumbnail by less
@@ -61,13 +61,14 @@ def _fingerprint(view: "View") -> Fingerprint:
         camera.position.tolist(),  # type: ignore[arg-type]
         (*map(float, camera.focal), *map(float, camera.principal_point)),  # type: ignore[arg-type]
         (camera.width, camera.height),
-        thumbnail_of(view.load_photo()),
+        thumbnail_of(view),
     )
 
 
-def thumbnail_of(photo: "Photo") -> str:
+def thumbnail_of(view: "View") -> str:
     import cv2
 
+    photo = (view.uncut or view).load_photo()
     pixels = photo.pixels.numpy()
     for layer in (photo.alpha, photo.mask):
         pixels = pixels if layer is None else pixels * (layer.numpy() > 0)[..., None]

@@ -33,6 +33,7 @@ class View:
     name: str  # the photo's path under the images folder, with forward slashes
     camera: Camera
     load_photo: Callable[[], Photo]  # cheap after the first call
+    uncut: "View | None" = None  # what it was made from, if its photo shows only the subject
 
 
 @dataclass(frozen=True, eq=False)

@@ -23,6 +23,9 @@ from eagles.rendering.framing import faces_a_subject, positions_of, standing, su
 from eagles.rendering.viewpoints import Viewpoint
 from eagles.runs.folder import GIVEN_SCENE, RunFolder, inputs_of, run_of, splat_file
 from eagles.runs.loading import capture_cameras, load_with_cameras, up_for
+from eagles.runs.photos import load_capture
+from eagles.runs.subject import shows_a_subject
+from eagles.subject.silhouettes import subject_rows
 from eagles.web.embedding import finely_rounded_file, moved, public_file, public_shift
 from eagles.web.page import INDEX, Page, Presentation, view_of
 from eagles.web.site import write_site
@@ -46,10 +49,13 @@ class Edits:
     scale: float | None = None
     degree: int = MAX_DEGREE
     points: bool = False
+    subject: bool = False
 
-    def trim(self, splats: Splats) -> tuple[Splats, Tensor | slice]:
+    def trim(self, ckpt: Path, splats: Splats, scene: Scene | None) -> tuple[Splats, Tensor | slice]:
         """What is left, and which rows that is."""
         rows = inside(splats, self.crop) if self.crop else slice(None)
+        if self.subject:
+            rows = _in_subject(ckpt, splats, scene) & (rows if isinstance(rows, Tensor) else True)
         gaussians = with_degree(splats.gaussians, self.degree)
         return replace(splats, gaussians=replace(gaussians, attributes=gaussians.attributes[rows])), rows
 
@@ -69,6 +75,14 @@ class Edits:
 
 
 UNEDITED, PLAIN = Edits(), Presentation()
+
+
+def _in_subject(ckpt: Path, splats: Splats, scene: Scene | None) -> Tensor:  # [N] bool
+    cameras = capture_cameras(ckpt, splats, scene)
+    if scene is None and run_of(ckpt):
+        with suppress(EaglesError):  # its photos may be gone, and only their masks are wanted
+            scene = load_capture(ckpt, splats.staging)
+    return subject_rows(splats.gaussians, cameras, scene)
 
 
 def _vector(text: str) -> np.ndarray | None:  # [3]
@@ -126,7 +140,7 @@ def _export_splats(
     if presentation.links or presentation.background:
         raise EaglesError("only a web page keeps --viewpoints and --background; write an .html")
     splats, scene = load_with_cameras(ckpt, data)
-    splats, _ = edits.trim(splats)  # each edit lets go of what it started from, to spare memory
+    splats, _ = edits.trim(ckpt, splats, scene)  # each edit lets go of its input, to spare memory
     splats = replace(splats, staging=replace(splats.staging, holdout=_holdout(run_of(ckpt), splats.staging)))
     if edits.up is not None:
         up = edits.up_of(ckpt, splats, scene)
@@ -160,8 +174,9 @@ def page_for(ckpt: Path, data: Path | None, edits: Edits, presentation: Presenta
     up, shift = edits.up_of(ckpt, splats, scene), public_shift(splats.gaussians)
     views, path = list(splats.staging.cameras.values()), capture_cameras(ckpt, splats, scene)
     is_cut_out = bool(views and edits.crop and _cuts_out(edits.crop, splats, views))
+    is_cut_out |= edits.subject or shows_a_subject(run)
     capture = Capture([each.moved(shift) for each in views], [each.moved(shift) for each in path], is_cut_out)
-    splats, rows = edits.trim(splats)
+    splats, rows = edits.trim(ckpt, splats, scene)
     if shift.any():
         splats = Splats(moved(splats.gaussians, shift))
     view = view_of(presentation, splats.gaussians, capture, up)

@@ -42,6 +42,10 @@ class RunFolder:
         return self.path / "fingerprints.json"
 
     @property
+    def stencil_file(self) -> Path:
+        return self.workspace / "subject.ply"
+
+    @property
     def check_file(self) -> Path:
         return self.path / "check.json"
 

@@ -15,6 +15,7 @@ from eagles.model.gaussians import Metadata
 from eagles.model.scene import Scene, View
 from eagles.runs.folder import GIVEN_SCENE, run_of
 from eagles.runs.held_out import kept_held_out
+from eagles.runs.subject import as_trained
 
 
 def load_capture(
@@ -51,7 +52,7 @@ def load_capture(
         if not data.exists():
             raise EaglesError(f"the photos of {run.path} are no longer at {data}; pass --data")
     scene = _moved(load_scene(data, trained_with, max_width, run.workspace), metadata)
-    return _split_as_stored(scene, metadata, data)
+    return as_trained(run, _split_as_stored(scene, metadata, data))
 
 
 def may_be_trained_on(metadata: Metadata, scene: Scene, holdout: int | None) -> bool:
@@ -73,7 +74,7 @@ def photos_scored(scene: Scene, stamp: str, is_doubtful: bool) -> Photos:
         size,
         stamp,
         pixels.hexdigest(),
-        thumbnail_of(first.load_photo()) if first else None,
+        thumbnail_of(first) if first else None,
         is_doubtful,
     )
 

@@ -49,6 +49,8 @@ class Options:
     """The most Gaussians at any time."""
     antialiased: Annotated[bool, FlagCreatePairsOff] = False
     """Keeps its look when drawn smaller than the photos. Most other viewers draw such a file wrongly."""
+    subject: Annotated[bool, FlagCreatePairsOff] = False
+    """Keep only what the cameras circle, or what the photos' masks outline, with nothing round it."""
     holdout: int | None = None
     """Every Kth photo by name is kept out of training, for scoring. 8 unless given; 0 for none."""
     max_width: int | None = None
@@ -153,6 +155,7 @@ def _asked(config: Config, with_recipe: bool) -> tuple:
         config.max_width,
         config.seed,
         config.start_from,
+        config.subject,
         config.extensions,
         limits,
         with_recipe and recipe,
@@ -196,7 +199,7 @@ def _requested(options: Options, changes: Mapping[str, Any], base: Config | None
     data, start_from = (
         path and text_of(path.expanduser().resolve()) for path in (options.data, options.start_from)
     )
-    table |= present(start_from=start_from) | dict(changes)
+    table |= present(start_from=start_from, subject=options.subject or None) | dict(changes)
     table |= present(data=data, holdout=options.holdout, max_width=options.max_width, seed=options.seed)
     table["recipe"] |= present(
         steps=options.steps, max_mb=options.scene_mb, max_gaussians=options.max_gaussians

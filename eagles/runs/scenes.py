@@ -5,6 +5,7 @@ import shutil
 import time
 from dataclasses import dataclass
 
+import torch
 from msgspec import structs
 
 from eagles.capture import load_scene
@@ -24,6 +25,7 @@ from eagles.files.text import path_from
 from eagles.model.scene import Scene
 from eagles.runs.checking import take_checked_poses
 from eagles.runs.folder import RunFolder, run_of
+from eagles.runs.subject import subject_to_train
 from eagles.runs.warm_start import WarmStart, holding_out
 from eagles.training.config import Config
 from eagles.training.measures import Measures
@@ -33,11 +35,13 @@ from eagles.training.measures import Measures
 class Prepared:
     scene: Scene
     fingerprints: SceneFingerprints
-    decoding_seconds: float  # which taking the fingerprints spent on the photos
+    decoding_seconds: float  # spent on the photos, in taking their fingerprints and finding their subject
     start: WarmStart | None  # if the run has yet to begin from one
 
 
-def prepare(run: RunFolder, config: Config, given: Scene | None, is_begun: bool) -> Prepared:
+def prepare(
+    run: RunFolder, config: Config, given: Scene | None, is_begun: bool, device: torch.device
+) -> Prepared:
     """A run that has begun needs its `start_from` no longer: its fingerprints hold the split."""
     earlier, start = read_fingerprints(run.fingerprints_file) if is_begun else None, None
     if config.start_from and not earlier:
@@ -54,6 +58,8 @@ def prepare(run: RunFolder, config: Config, given: Scene | None, is_begun: bool)
     began = time.monotonic()
     training, held_out = map(fingerprints_of, (scene.training_views, scene.held_out_views))
     fingerprints = structs.replace(history, training=training, held_out=held_out)
+    if config.subject:
+        scene = subject_to_train(run, scene, config.seed, device, is_begun)
     return Prepared(scene, fingerprints, time.monotonic() - began, start)
 
 

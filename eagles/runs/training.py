@@ -77,7 +77,7 @@ class Trainer:
             self._check_python_parts(is_trained)
             has_checkpoint = run.checkpoint_file.exists()
             state = load_checkpoint(run.checkpoint_file, self.device).state() if has_checkpoint else None
-            prepared = prepare(run, self.config, self.scene, is_begun=has_checkpoint or is_trained)
+            prepared = prepare(run, self.config, self.scene, has_checkpoint or is_trained, self.device)
             if has_checkpoint or is_trained:
                 check_same_scene(run, prepared, state.measures if state else None)
             if prepared.scene.is_posed_here and not (has_checkpoint or is_trained or self.scene):

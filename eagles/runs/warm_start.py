@@ -20,6 +20,7 @@ from eagles.model.gaussians import Gaussians, Splats
 from eagles.model.scene import Scene, View
 from eagles.runs.folder import run_of
 from eagles.runs.loading import load
+from eagles.subject.silhouettes import within_outlines
 
 log = logging.getLogger(__name__)
 
@@ -75,15 +76,20 @@ class WarmStart:
         shift = np.subtract(self.splats.staging.origin, scene.origin)
         gaussians = _transformed(self.splats, *similarity or (Rotation.identity(), 1.0, shift)).to(device)
         views = scene.training_views[:: len(scene.training_views) // CHECKED_PHOTOS + 1]
+        uncut = [view.uncut for view in views if view.uncut]
         if similarity is None:
-            best = max(
-                (each["psnr"] for each in score_each_view(gaussians, views).values()), default=MISMATCH
-            )
-            if best < MISMATCH:
+            scores = [
+                *score_each_view(gaussians, views).values(),
+                *score_each_view(gaussians, uncut).values(),
+            ]
+            if (best := max((each["psnr"] for each in scores), default=MISMATCH)) < MISMATCH:
                 raise EaglesError(
                     f"the start scores at most {best:.1f} dB on these photos, so it is of another scene or "
                     "frame; give the --data that it was trained on, or start from its run or .eagles file"
                 )
+        if uncut:
+            rows = within_outlines(gaussians, scene.training_views)
+            return replace(gaussians, attributes=gaussians.attributes[rows])
         return gaussians
 
     @property
@@ -122,7 +128,7 @@ def _matches[Name](views: dict[str, View], thumbnails: dict[Name, str]) -> dict[
         return {}
     then, now = (
         np.array([list(bytes.fromhex(each)) for each in texts])
-        for texts in (thumbnails.values(), (thumbnail_of(view.load_photo()) for view in views.values()))
+        for texts in (thumbnails.values(), (thumbnail_of(view) for view in views.values()))
     )
     names, nearest = list(thumbnails), KDTree(then).query(now)[1]
     is_alike = np.abs(then[nearest] - now).max(1) <= SAME_LEVEL

@@ -8,6 +8,7 @@ from torch import Tensor
 from eagles.errors import EaglesError
 from eagles.model.scene import Scene
 from eagles.raster.contract import Backend
+from eagles.training.carving import Carving
 from eagles.training.coding import FloatCoding, coding_for
 from eagles.training.corrections import Corrections
 from eagles.training.density import InfluencePruning, densification_for
@@ -34,8 +35,9 @@ def assemble(
     targets: Targets = Targets(scene.training_views, recipe, state, lambda: corrections.values)
     corrections, coding = Corrections.of(recipe, scene, targets), coding_for(recipe)
     terms = [PhotometricLoss(backend, recipe.ssim_weight, recipe.square_weight), *losses]
+    carving = [Carving(recipe.steps, scene.training_views)] if scene.training_views[0].uncut else []
     # The user's come before densification, which clears the gradient statistics.
-    ours = [densification_for(recipe, state.measures), InfluencePruning(recipe), coding]
+    ours = [*carving, densification_for(recipe, state.measures), InfluencePruning(recipe), coding]
     theirs = [*losses, *strategies]
     strategies = [corrections, *strategies, *ours, Skybox(recipe, scene.training_views), SizeLimit(coding)]
 

@@ -16,7 +16,7 @@ def scatter(views: list[View], guides: np.ndarray) -> np.ndarray:
     """Points on the rays of random pixels, as deep as the guides beside them, or else as the subject."""
     rng = np.random.default_rng(0)
     positions, headings = positions_and_headings(views)
-    subject = _nearest_to_axes(positions, headings)
+    subject = nearest_to_axes(positions, headings)
     spread = float(np.linalg.norm(positions - positions.mean(0), axis=1).max()) or 1.0
     points = []
     for view, position, heading in zip(views, positions, headings):
@@ -69,7 +69,7 @@ def positions_and_headings(views: list[View]) -> tuple[np.ndarray, np.ndarray]: 
     return positions, np.array([view.camera.camera_from_world[2, :3].numpy() for view in views], float)
 
 
-def _nearest_to_axes(positions: np.ndarray, headings: np.ndarray) -> np.ndarray:  # [3]
+def nearest_to_axes(positions: np.ndarray, headings: np.ndarray) -> np.ndarray:  # [3]
     across = np.eye(3) - headings[:, :, None] * headings[:, None]  # [N, 3, 3] drops the part along each axis
     centre = positions.mean(0)
     pull = np.einsum("nij,nj->i", across, positions - centre)

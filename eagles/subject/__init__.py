@@ -1,0 +1,1 @@
+"""Keeping only what the cameras circle. docs/subject.md describes it."""
