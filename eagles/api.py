@@ -78,6 +78,7 @@ def fit_run(
     start_from: Path | str | None = None,
     subject: bool = False,
     backend: str | None = None,
+    blocks: int | None = None,
 ) -> dict[str, Any]:
     """As `eagles train --resume`: writes a run folder for `eval` to list, and returns its metrics."""
     from eagles.runs.training import Trainer  # TensorBoard is slow to import
@@ -85,7 +86,8 @@ def fit_run(
     check_extensions(losses, strategies)
     scene, path = (data, None) if isinstance(data, Scene) else (None, Path(data))
     options = Options(path, Path(out), holdout=holdout, max_width=max_width, seed=seed, resume=True)
-    options = replace(options, start_from=Path(start_from) if start_from else None, subject=subject)
+    options = replace(options, subject=subject, blocks=blocks)
+    options = replace(options, start_from=Path(start_from) if start_from else None)
     changes: dict[str, Any] = {"extensions": [each.description() for each in (*losses, *strategies)]}
     changes |= {"data": GIVEN_SCENE} if scene else {}
     if isinstance(recipe, Recipe):
@@ -94,7 +96,11 @@ def fit_run(
         run, config = plan(replace(options, preset=str(recipe)), None, changes)
     assert run is not None
     with use_backend(backend):
-        return Trainer(run, config, choose_device(device), scene, losses, strategies).train(resume=True)
+        is_open = options.leaves_steps_open and not isinstance(recipe, Recipe)
+        trainer = Trainer(
+            run, config, choose_device(device), scene, losses, strategies, may_add_steps=is_open
+        )
+        return trainer.train(resume=True)
 
 
 @overload

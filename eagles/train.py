@@ -15,16 +15,18 @@ from eagles.runs.planning import Options, new_run, plan
 
 
 def train(options: Options) -> None:
-    if os.environ.get("RANK", "0") != "0" and "TORCHELASTIC_RUN_ID" in os.environ:
-        return
-    planned = plan(options)
-    if options.page:
+    leads = os.environ.get("RANK", "0") == "0" or "TORCHELASTIC_RUN_ID" not in os.environ
+    planned = plan(options) if leads else None
+    if options.page and leads:
         check_output(options.page, options.overwrite)
     from eagles.raster import choose_device, use_backend
-    from eagles.runs.training import Trainer
+    from eagles.runs.ranks import joined
+    from eagles.runs.training import Trainer, follow
 
-    with use_backend(options.backend):
-        device = choose_device(options.device)
+    with use_backend(options.backend), joined(device := choose_device(options.device)) as ranks:
+        if planned is None:
+            follow(ranks, device, deferred_signals)
+            return
         run, config = planned[0] or new_run(path_from(planned[1].data or "demo")), planned[1]
         view_at = (options.host, options.port) if options.view else None
         trainer = Trainer(
@@ -32,6 +34,8 @@ def train(options: Options) -> None:
             config,
             device,
             view_at=view_at,
+            ranks=ranks,
+            may_add_steps=options.leaves_steps_open,
             stop_requests=deferred_signals,
             unsaved_options=_unsaved(options),
         )

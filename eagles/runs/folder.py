@@ -38,6 +38,10 @@ class RunFolder:
         return self.path / "checkpoint.safetensors"
 
     @property
+    def blocks(self) -> Path:
+        return self.path / "blocks"
+
+    @property
     def fingerprints_file(self) -> Path:
         return self.path / "fingerprints.json"
 

@@ -47,6 +47,9 @@ class Options:
     overwrite: Overwrite = False
     max_gaussians: int | None = None
     """The most Gaussians at any time."""
+    blocks: int | None = None
+    """Train a large place in so many parts, which torchrun's ranks share out. They share --steps and the
+    size limits too. Without it: 1, unless the place or the memory calls for more."""
     antialiased: Annotated[bool, FlagCreatePairsOff] = False
     """Keeps its look when drawn smaller than the photos. Most other viewers draw such a file wrongly."""
     subject: Annotated[bool, FlagCreatePairsOff] = False
@@ -78,6 +81,10 @@ class Options:
             raise EaglesError(f"--page takes an .html file, not {self.page}")
 
     @property
+    def leaves_steps_open(self) -> bool:
+        return not (self.steps or self.config or self.start_from)
+
+    @property
     def scene_mb(self) -> float | None:
         """The most that scene.eagles may take. A page holds it in base 64."""
         if self.page is None or self.max_mb is None:
@@ -97,13 +104,13 @@ def plan(
     requested = partial(_requested, options, changes)
     base = read_config(options.config) if options.config else base
     if base is None and options.start_from and (start := run_of(options.start_from.expanduser())):
-        base = msgspec.structs.replace(read_config(start.config_file), extensions=())
+        base = msgspec.structs.replace(read_config(start.config_file), extensions=(), blocks=None)
     run = RunFolder(options.out.expanduser()) if options.out else None
     if run is None and options.resume:
-        run = _latest_like(requested(base), exactly=base is not None)
+        run = _latest_like(requested(base), options, exactly=base is not None)
     if run is not None and options.resume and run.config_file.exists():
         saved = read_config(run.config_file)
-        config = requested(base or saved)
+        config = _as_decided(requested(base or saved), options, saved)
         if saved.data and config.data:  # whether it is the same scene shows once it is loaded
             saved = msgspec.structs.replace(saved, data=config.data)
         if changed := _first_difference(table_of(saved), table_of(config)):
@@ -123,7 +130,17 @@ def plan(
     return run, config
 
 
-def _latest_like(config: Config, exactly: bool) -> RunFolder | None:
+def _as_decided(config: Config, options: Options, saved: Config) -> Config:
+    """With what was left to the scene as a run has it: the blocks, and the preset's steps for each piece."""
+    if config.blocks in (None, saved.blocks or 1):
+        config = msgspec.structs.replace(config, blocks=saved.blocks)
+    if (saved.blocks or 1) > 1 and options.leaves_steps_open and not saved.recipe.steps % config.recipe.steps:
+        recipe = msgspec.structs.replace(config.recipe, steps=saved.recipe.steps)
+        config = msgspec.structs.replace(config, recipe=recipe)
+    return config
+
+
+def _latest_like(config: Config, options: Options, exactly: bool) -> RunFolder | None:
     """The newest run under runs/ that the same command started, though its photos may since have moved."""
     files = [*RUNS.glob("*/config.toml"), *RUNS.glob("*/*/config.toml"), *Path().glob("*/config.toml")]
     saved = {}
@@ -131,7 +148,11 @@ def _latest_like(config: Config, exactly: bool) -> RunFolder | None:
         with suppress(EaglesError, OSError):  # another program's
             saved[RunFolder(file.parent)] = read_config(file)
     asked = partial(_asked, with_recipe=exactly or config.preset not in preset_names())
-    alike = [run for run, each in saved.items() if run.path.parent == RUNS and asked(each) == asked(config)]
+    alike = [
+        run
+        for run, each in saved.items()
+        if run.path.parent == RUNS and asked(each) == asked(_as_decided(config, options, each))
+    ]
     found = [run for run in alike if saved[run].data == config.data]
     if config.data:
         name = path_from(config.data).name
@@ -156,6 +177,7 @@ def _asked(config: Config, with_recipe: bool) -> tuple:
         config.seed,
         config.start_from,
         config.subject,
+        config.blocks,
         config.extensions,
         limits,
         with_recipe and recipe,
@@ -199,7 +221,9 @@ def _requested(options: Options, changes: Mapping[str, Any], base: Config | None
     data, start_from = (
         path and text_of(path.expanduser().resolve()) for path in (options.data, options.start_from)
     )
-    table |= present(start_from=start_from, subject=options.subject or None) | dict(changes)
+    table |= present(start_from=start_from, subject=options.subject or None, blocks=options.blocks) | dict(
+        changes
+    )
     table |= present(data=data, holdout=options.holdout, max_width=options.max_width, seed=options.seed)
     table["recipe"] |= present(
         steps=options.steps, max_mb=options.scene_mb, max_gaussians=options.max_gaussians

@@ -63,6 +63,14 @@ def prepare(
     return Prepared(scene, fingerprints, time.monotonic() - began, start)
 
 
+def as_prepared(run: RunFolder, config: Config, device: torch.device) -> Scene:
+    """The scene that another process has prepared, without decoding all its photos."""
+    scene = scene_of(run, config)
+    if fingerprints := read_fingerprints(run.fingerprints_file):
+        scene = holding_out(scene, set(fingerprints.held_out))
+    return subject_to_train(run, scene, config.seed, device, is_begun=True) if config.subject else scene
+
+
 def scene_of(run: RunFolder, config: Config) -> Scene:
     if config.data is None and not (run.workspace / "sparse" / "0" / "points3D.txt").exists():
         write_whole(run.workspace / DEMO_MARK, b"")

@@ -1,15 +1,18 @@
 """A whole run: from a config to a folder with a scene, its scores, a checkpoint and logs."""
 
 import logging
+import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn, Self
 
 import torch
 from filelock import FileLock, Timeout
+from msgspec import structs
 
 from eagles import codec
 from eagles.capture.fingerprints import write_fingerprints
@@ -17,8 +20,11 @@ from eagles.errors import EaglesError, StoppedError, if_memory_runs_out
 from eagles.evaluation.measurement import SCORES
 from eagles.evaluation.scores import mean_scores, score_each_view
 from eagles.files import remove_abandoned, write_whole
+from eagles.model.latents import Decoder, LatentGaussians
 from eagles.model.scene import Scene
 from eagles.raster import backend_name
+from eagles.runs.block_files import BlockFiles
+from eagles.runs.blocks import Blocks
 from eagles.runs.checking import review_of
 from eagles.runs.folder import GIVEN_SCENE, RunFolder
 from eagles.runs.held_out import keep_held_out
@@ -26,12 +32,18 @@ from eagles.runs.live import LiveView
 from eagles.runs.metrics import readable_metrics
 from eagles.runs.planning import refuse_if_taken
 from eagles.runs.progress import Progress
-from eagles.runs.scenes import Prepared, check_same_scene, prepare
+from eagles.runs.ranks import ALONE, Ranks
+from eagles.runs.scenes import Prepared, as_prepared, check_same_scene, prepare
+from eagles.training.blocks.borrowing import with_borrowed
+from eagles.training.blocks.division import blocks_for, pieces_of
+from eagles.training.blocks.plan import coarse_recipe, round_ends
 from eagles.training.checkpoint import load_checkpoint, save_checkpoint
 from eagles.training.config import Config, write_config
 from eagles.training.extensions import LossTerm, Strategy
 from eagles.training.loop import train
+from eagles.training.measures import Measures
 from eagles.training.precompiling import precompile
+from eagles.training.recipe import Recipe
 from eagles.training.size_limit import encoded
 from eagles.training.start import initial_state
 from eagles.training.state import State
@@ -45,6 +57,21 @@ SUMMARY = {"psnr", "ssim", "bytes", "gaussians", "photos", "train_seconds"}
 StopRequests = Callable[[], AbstractContextManager[Sequence[object]]]
 
 
+@dataclass(eq=False)
+class _Session:
+    """From a process's first step to its last."""
+
+    scene: Scene
+    progress: Progress
+    live: LiveView | None
+    stops: Sequence[object]
+    earlier_seconds: float
+    _began: float = field(default_factory=time.monotonic)
+
+    def seconds(self) -> float:
+        return self.earlier_seconds + time.monotonic() - self._began - (self.live.seconds if self.live else 0)
+
+
 @dataclass(frozen=True, eq=False)
 class Trainer:
     """The one owner of a run's folder and config. What it calls is handed only what it needs of them."""
@@ -56,11 +83,18 @@ class Trainer:
     losses: Sequence[LossTerm] = ()
     strategies: Sequence[Strategy] = ()
     view_at: tuple[str, int] | None = None  # a host and port for the live view
+    ranks: Ranks = ALONE
+    may_add_steps: bool = False  # for a large place
     stop_requests: StopRequests = lambda: nullcontext(())
     unsaved_options: Sequence[str] = ()  # to add to the command that resumes the run
 
     def train(self, resume: bool) -> dict[str, Any]:
         """Starts, continues or reports the run, and returns its metrics."""
+        metrics = self._metrics(resume)
+        self.ranks.from_leader(None)  # lets the others go
+        return metrics
+
+    def _metrics(self, resume: bool) -> dict[str, Any]:
         run, is_trained = self.run, _is_whole(self.run.scene_file)
         has_moved = run.config_file.exists() and run.read_config().get("data") != self.config.data
         if (
@@ -84,9 +118,14 @@ class Trainer:
                 for line in review_of(prepared.scene, run).lines(most_places=3):
                     log.info("%s", line)
             if not is_trained:
-                return self._train(state or self._initial_state(prepared), prepared)
+                trainer = self if run.config_file.exists() or state else self._fitted_to(prepared.scene)
+                return trainer._train(state or trainer._initial_state(prepared), prepared)
             if has_moved:
                 write_config(run.config_file, self.config)
+            if state and self._blocks > 1:
+                state.seconds = (
+                    BlockFiles(run.blocks, self.device).read_seconds() if run.blocks.exists() else 0
+                )
             metrics = readable_metrics(run)
             return metrics if metrics.keys() >= SUMMARY else self._score(state, prepared.scene)
 
@@ -97,9 +136,33 @@ class Trainer:
         if lacking:
             raise EaglesError(f"this run needs {' and '.join(lacking)}; call eagles.fit_run as before")
 
+    @property
+    def _blocks(self) -> int:
+        return self.config.blocks or 1
+
+    def _pieces(self, scene: Scene, measures: Measures) -> int:
+        return min(pieces_of(scene, measures), self._blocks)
+
+    def _fitted_to(self, scene: Scene) -> Self:
+        """With the blocks and steps that were left to the scene. config.toml then has them."""
+        measures, recipe, photos = Measures.of(scene), self.config.recipe, len(scene.training_views)
+        if (blocks := self.config.blocks or blocks_for(scene, measures, recipe, self.device)) == 1:
+            return self
+        if blocks > photos:
+            raise EaglesError(f"each block needs a training photo; lower --blocks to {photos}")
+        if self.run.blocks.exists():
+            raise EaglesError(f"{self.run.blocks} is in the way; move it, or give another --out")
+        steps = recipe.steps * (min(pieces_of(scene, measures), blocks) if self.may_add_steps else 1)
+        config = structs.replace(self.config, blocks=blocks, recipe=structs.replace(recipe, steps=steps))
+        return replace(self, config=config)
+
     def _initial_state(self, prepared: Prepared) -> State:
         gaussians = prepared.start.gaussians_for(prepared.scene, self.device) if prepared.start else None
-        return initial_state(prepared.scene, self.config.recipe, self.config.seed, self.device, gaussians)
+        recipe = self.config.recipe
+        if self._blocks > 1 and gaussians is None:
+            measures = Measures.of(prepared.scene)
+            recipe = coarse_recipe(recipe, measures, self._pieces(prepared.scene, measures))
+        return initial_state(prepared.scene, recipe, self.config.seed, self.device, gaussians)
 
     def _train(self, state: State, prepared: Prepared) -> dict[str, Any]:
         run, config, scene = self.run, self.config, prepared.scene
@@ -115,38 +178,92 @@ class Trainer:
             write_fingerprints(run.fingerprints_file, prepared.fingerprints)
             write_config(run.config_file, config)
             views = f"{len(scene.training_views)} photos ({len(scene.held_out_views)} more held out)"
+            views += f" in {self._blocks} blocks" if self._blocks > 1 else ""
             log.info(f"Training {run.path} on {views}, with {config.preset} on {backend_name(self.device)}")
-            if state.step:
+            if self._blocks > 1:
+                self.ranks.from_leader((run, config))
+            elif self.ranks.count > 1:
+                log.warning("One block needs only one rank; give --blocks for the others to take part")
+            if state.step and not run.blocks.exists():
                 log.info(f"Resuming after step {state.step}")
             if state.step == config.recipe.steps:
                 write_whole(run.scene_file, encoded(state))
             precompile(scene, config.recipe, self.device)
-            self._supervise(state, scene, live)
+            shown = (
+                config.recipe.for_warm_start(len(scene.training_views))
+                if state.is_warm_start
+                else config.recipe
+            )
+            with (
+                closing(Progress(run.logs, scene, shown, state.step + 1)) as progress,
+                self.stop_requests() as stops,
+            ):
+                session = _Session(scene, progress, live, stops, state.seconds)
+                if self._blocks > 1:
+                    state = self._train_blocks(state, session)
+                else:
+                    self._take_steps(state, config.recipe, config.recipe.steps, session)
             metrics = self._score(state, scene)
             if live:
-                live.finish(state.model, metrics)
+                live.finish(
+                    state.model if self._blocks == 1 else cache(partial(_model_of, run, self.device)), metrics
+                )
             return metrics
 
-    def _supervise(self, state: State, scene: Scene, live: LiveView | None) -> None:
-        run, recipe, seconds_before = self.run, self.config.recipe, state.seconds
-        shown = recipe.for_warm_start(len(scene.training_views)) if state.is_warm_start else recipe
-        progress = Progress(run.logs, scene, shown, state.step + 1)
-        began = saved = time.monotonic()
-        with closing(progress), self.stop_requests() as stops:
-            for step in train(state, scene, recipe, losses=self.losses, strategies=self.strategies):
-                progress.show(state)
-                if live:
-                    live.show(state.model, progress.done, progress.status)
-                if step == recipe.steps:
-                    write_whole(run.scene_file, encoded(state))
-                now = time.monotonic()
-                state.seconds = seconds_before + now - began - (live.seconds if live else 0)
-                if stops or step == recipe.steps or now - saved >= CHECKPOINT_SECONDS:
-                    save_checkpoint(run.checkpoint_file, state)
-                    saved = now
-                if stops:
-                    command = " ".join([run.resume_command, *self.unsaved_options])
-                    raise StoppedError(f"stopped after step {step}; continue with: {command}")
+    def _take_steps(self, state: State, recipe: Recipe, until: int, session: _Session) -> None:
+        run, progress, saved = self.run, session.progress, time.monotonic()
+        for step in train(
+            state, session.scene, recipe, losses=self.losses, strategies=self.strategies, until=until
+        ):
+            progress.show(state)
+            if session.live:
+                session.live.show(state.model, progress.done, progress.status)
+            if step == recipe.steps:
+                write_whole(run.scene_file, encoded(state))
+            state.seconds, now = session.seconds(), time.monotonic()
+            if session.stops or step == until or now - saved >= CHECKPOINT_SECONDS:
+                save_checkpoint(run.checkpoint_file, state)
+                saved = now
+            if session.stops:
+                self._stop(f"after step {step}")
+
+    def _train_blocks(self, coarse: State, session: _Session) -> State:
+        """Writes the scene, and returns a state with the run's totals."""
+        run, scene, recipe, progress = self.run, session.scene, self.config.recipe, session.progress
+
+        def watch(state: State, done: float, status: str) -> None:
+            progress.advance(round(done * recipe.steps), status)
+            if session.live:
+                session.live.show(lambda: with_borrowed(state).model(), progress.done, status)
+
+        blocks = Blocks(
+            run, scene, recipe, self.device, self.ranks, session.stops, CHECKPOINT_SECONDS,
+            self.losses, self.strategies, watch,
+        )  # fmt: skip
+        pieces = self._pieces(scene, coarse.measures)
+        ends = round_ends(recipe, pieces, coarse.is_warm_start)
+        if coarse.step < (until := int(ends[0] * recipe.steps)) or not blocks.files.plan_file.exists():
+            shutil.rmtree(run.blocks, ignore_errors=True)
+            self._take_steps(coarse, coarse_recipe(recipe, coarse.measures, pieces), until, session)
+            if not until:
+                save_checkpoint(run.checkpoint_file, coarse)
+            blocks.divide(coarse, self._blocks, pieces, ends)
+        else:
+            log.info("Resuming the blocks")
+            session.earlier_seconds = blocks.files.read_seconds()
+        coarse.replace(vars(coarse.with_rows(torch.arange(1))))  # which frees the rest
+        if not (states := blocks.lead(session.seconds)):
+            self._stop("between steps")
+        write_whole(run.scene_file, encoded(*states))
+        progress.advance(recipe.steps, progress.status)
+        blocks.files.write(blocks.files.seconds_file, session.seconds())
+        late_steps = coarse.late_steps + sum(each.late_steps for each in states)
+        return replace(coarse, seconds=session.seconds(), late_steps=late_steps)
+
+    def _stop(self, when: str) -> NoReturn:
+        self.ranks.from_leader(None)
+        command = " ".join([self.run.resume_command, *self.unsaved_options])
+        raise StoppedError(f"stopped {when}; continue with: {command}")
 
     def _score(self, state: State | None, scene: Scene) -> dict[str, Any]:
         gaussians = codec.load(self.run.scene_file).gaussians
@@ -165,6 +282,24 @@ class Trainer:
         }
         self.run.write_metrics(metrics)
         return metrics
+
+
+def follow(ranks: Ranks, device: torch.device, stop_requests: StopRequests) -> None:
+    """Trains the blocks that the leader's `Trainer` hands out."""
+    logging.getLogger("eagles").setLevel(logging.ERROR)
+    with stop_requests() as stops:
+        if not (task := ranks.from_leader(None)):
+            return
+        run, config = task
+        scene = as_prepared(run, config, device)
+        precompile(scene, config.recipe, device)
+        Blocks(run, scene, config.recipe, device, ranks, stops, CHECKPOINT_SECONDS).follow()
+
+
+def _model_of(run: RunFolder, device: torch.device) -> LatentGaussians:
+    gaussians = codec.load(run.scene_file).gaussians.to(device)
+    decoder = Decoder.identity(gaussians.attributes.shape[1], device)
+    return LatentGaussians(gaussians.attributes, decoder, gaussians.antialiased)
 
 
 def _is_whole(scene_file: Path) -> bool:

@@ -87,6 +87,10 @@ def save_checkpoint(path: Path, state: State) -> None:
     fields = msgspec.to_builtins(msgspec.convert(state, _Scalars, from_attributes=True))
     scalars = json.dumps(fields | {"extensions": extensions})
     metadata = {"version": str(VERSION), "scalars": scalars, "crc32": _checksum(tensors, scalars)}
+    save_tensors(path, tensors, metadata)
+
+
+def save_tensors(path: Path, tensors: dict[str, Tensor], metadata: dict[str, str] | None = None) -> None:
     with replacing(path) as scratch:
         try:
             safetensors.torch.save_file(tensors, scratch, metadata)
@@ -95,7 +99,9 @@ def save_checkpoint(path: Path, state: State) -> None:
             raise EaglesError(f"cannot write {path} ({cause}); make room, and add --resume") from error
 
 
-def load_checkpoint(path: Path, device: torch.device) -> Checkpoint:
+def load_checkpoint(
+    path: Path, device: torch.device, way_out: str = "delete it to start the run again"
+) -> Checkpoint:
     try:
         with safetensors.safe_open(path, "pt") as file:
             metadata, names = file.metadata() or {}, file.keys()
@@ -110,6 +116,7 @@ def load_checkpoint(path: Path, device: torch.device) -> Checkpoint:
         checkpoint = Checkpoint(**fields | (UNSTORED_IN_1 if metadata["version"] == "1" else {}))
         checkpoint.state()  # so that damage shows here
     except (
+        FileNotFoundError,
         safetensors.SafetensorError,
         msgspec.MsgspecError,
         AttributeError,
@@ -117,7 +124,7 @@ def load_checkpoint(path: Path, device: torch.device) -> Checkpoint:
         TypeError,
         ValueError,
     ) as error:
-        raise EaglesError(f"cannot resume from {path} ({error}); delete it to start the run again") from error
+        raise EaglesError(f"cannot resume from {path} ({error}); {way_out}") from error
     return checkpoint
 
 

@@ -80,7 +80,7 @@ class FloatCoding(Strategy):
         pass
 
     def hyperparameters(self, state: State) -> Hyperparameters:
-        unbiased = bias_correction(state.step - state.adam_start)
+        unbiased = bias_correction(math.ceil((state.step - state.adam_start) * (state.stride or 1)))
         rates, decoder_rate = (
             [rate * unbiased for rate in self.rates(state)],
             self.decoder_rate(state) * unbiased,
@@ -202,23 +202,18 @@ class FullCoding(FloatCoding):
         return (state.step - self.last_float_step) / max(1, self.recipe.steps - self.last_float_step)
 
     def after_step(self, state: State) -> None:
-        if state.step == self.last_float_step:
+        if state.step == self.last_float_step and not state.stride:  # blocks are quantized together
             self.quantize(state)
 
     @torch.no_grad()
     @full_precision()
     def quantize(self, state: State) -> None:
         steps = {name: getattr(self.settings, name) * self.coarseness for name in ROUNDING_STEPS}
-        settings, attributes = (
-            structs.replace(self.settings, **steps),
-            state.model().decoder.affine(state.latents),
-        )
+        settings, attributes = structs.replace(self.settings, **steps), _roundable(state)
         weights = state.statistics[:, Statistic.INFLUENCE].sqrt() + 1e-6
-        rotations, log_scales = least_turned(attributes[:, ROTATION], attributes[:, LOG_SCALE])
-        cell = max(settings.position_step * state.measures.pixel, FINEST_GRID)
-        grid = _scaled(POSITION, attributes[:, POSITION], cell)
-        opacities = attributes[:, OPACITY_LOGIT].clamp(*OPACITY_RANGE)
-        harmonics = attributes[:, HIGHER_HARMONICS]
+        grid = _scaled(POSITION, attributes[:, POSITION], self._cell(state))
+        log_scales, opacities = attributes[:, LOG_SCALE], attributes[:, OPACITY_LOGIT]
+        rotations, harmonics = attributes[:, ROTATION], attributes[:, HIGHER_HARMONICS]
         blocks = [
             Block(POSITION, grid.latents, grid.basis, rounded=True),
             _principal(LOG_SCALE, log_scales, weights, settings.log_scale_step, 3),
@@ -230,6 +225,29 @@ class FullCoding(FloatCoding):
             ),
         ]
         state.recode(Coded(blocks))
+
+    @torch.no_grad()
+    @full_precision()
+    def quantize_like(self, state: State, other: State) -> None:
+        """With the decoder that `quantize` gave another, but on a position grid of its own."""
+        attributes, decoder = _roundable(state).nan_to_num(0, 0, 0), other.decoder.detach().clone()
+        decoder[POSITION, POSITION] = torch.eye(3, device=state.device) * self._cell(state)
+        latents = attributes.new_zeros(len(state), other.latents.shape[1])
+        state.replace(
+            {name: getattr(other, name) for name in ("rounded", "owners", "decoder_rates")}
+            | {name: torch.zeros_like(latents) for name in ("first_moments", "second_moments")}
+            | {
+                name: torch.zeros_like(decoder)
+                for name in ("decoder_first_moments", "decoder_second_moments")
+            }
+            | {"latents": latents, "decoder": decoder}
+        )
+        state.adam_start, uncontracted = state.step, replace(state, contracted=False)
+        for attribute in ATTRIBUTES:
+            uncontracted.assign(latents, attribute, attributes[:, attribute])
+
+    def _cell(self, state: State) -> float:
+        return max(self.settings.position_step * self.coarseness * state.measures.pixel, FINEST_GRID)
 
     def rates(self, state: State) -> list[float]:
         if self.rounded_share(state) > 0:
@@ -258,6 +276,16 @@ class FullCoding(FloatCoding):
         # The bits that one more step from zero costs, if a latent's integers are Laplace-distributed.
         sizes = state.latents[:: len(state) // SAMPLED_ROWS + 1].round().abs().mean(0) + 1e-2
         return replace(update, penalties=update.penalties * torch.asinh(1 / sizes) / math.log(2))
+
+
+def _roundable(state: State) -> Tensor:  # [N, A] with positions still contracted
+    """Attributes that draw the same, in the forms that take fewest bits."""
+    attributes = state.model().decoder.affine(state.latents)
+    attributes[:, ROTATION], attributes[:, LOG_SCALE] = least_turned(
+        attributes[:, ROTATION], attributes[:, LOG_SCALE]
+    )
+    attributes[:, OPACITY_LOGIT].clamp_(*OPACITY_RANGE)
+    return attributes
 
 
 def _principal(attribute: slice, values: Tensor, weights: Tensor, step: float, count: int) -> Block:

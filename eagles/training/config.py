@@ -19,6 +19,7 @@ class Config(Settings, frozen=True, kw_only=True):
     seed: Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)] = 0
     start_from: str | None = None  # a run or splat file
     subject: bool = False  # whether the photos are cut down to what the cameras circle
+    blocks: Annotated[int, msgspec.Meta(ge=1)] | None = None  # absent if it was left to the scene, and is 1
     extensions: tuple[str, ...] = ()  # descriptions of the loss terms and strategies given from Python
     recipe: Recipe
 

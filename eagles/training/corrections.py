@@ -19,6 +19,7 @@ from eagles.model.camera import Camera
 from eagles.model.gaussians import Gaussians
 from eagles.model.scene import Scene
 from eagles.raster import rasterize
+from eagles.training.blocks.borrowing import with_borrowed
 from eagles.training.extensions import Saved, Strategy
 from eagles.training.recipe import Correcting, Recipe
 from eagles.training.state import State
@@ -68,7 +69,7 @@ class Corrections(Strategy):
             return
         if not (settings.exposure or settings.poses) or (state.step > FOUND_BY and not self.values.any()):
             return
-        applied, gaussians = self.values, state.gaussians()
+        applied, gaussians = self.values, with_borrowed(state).gaussians()
         distances, neighbours = self._neighbours(state)
         exposure, tint, poses = self._disagreements(state, gaussians, distances, neighbours)
         if not (exposure or tint or poses):

@@ -123,7 +123,7 @@ class BudgetDensification(_Densification):
         wanted = min(wanted, most_that_fit(state, self._pixels))
         growing = done <= settings.pruned_after and state.step != rounds[-1]
         gaussians, statistics = state.shapes(), state.statistics
-        passes = rounds.step / max(state.measures.views, FEWEST_VIEWS_A_PASS)
+        passes = rounds.step / max(state.measures.views, FEWEST_VIEWS_A_PASS / (state.stride or 1))
         opacities = gaussians.opacity_logits.sigmoid() - min(settings.fading * passes, MOST_FADING)
         if settings.fading:
             state.update(opacity_logits=opacities.logit(eps=1e-4))

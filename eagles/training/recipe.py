@@ -150,6 +150,17 @@ class Correcting(Settings, frozen=True):
     poses: bool = False
 
 
+class Rounds(Settings, frozen=True):
+    """How a run in blocks goes. Between rounds, blocks exchange the Gaussians that they share."""
+
+    coarse: Annotated[float, Meta(ge=0, lt=1)] = 0.1  # of the steps: taken in one piece, before any round
+    floats: Count = 8  # rounds before latents are rounded
+    rounded: Count = 4  # and after
+    # A block's move of a Gaussian counts by this power of its share of the Gaussian's influence.
+    # 1 averages the moves, and loses ground; 0 adds them, and overshoots.
+    averaging: Share = 0.7
+
+
 class Recipe(Settings, frozen=True):
     steps: Count
     rates: Rates
@@ -159,6 +170,7 @@ class Recipe(Settings, frozen=True):
     ramp: Ramp = Ramp()
     pruning: Pruning | None = None
     corrections: Correcting = Correcting()
+    blocks: Rounds = Rounds()
     ssim_weight: Share = 0.2
     square_weight: Amount = 0.0  # of the mean squared error, added to the loss
     antialiased: bool = False  # whether opacity is compensated for the screen-space blur

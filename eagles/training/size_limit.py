@@ -1,6 +1,7 @@
 """Landing the file just under `max_mb`."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -46,7 +47,8 @@ class SizeLimit(Strategy):
         if self.limit == math.inf:
             return
         if state.step == steps:
-            self._drop_to_limit(state)
+            if not state.stride:  # blocks are joined first
+                drop_to_limit([state], self.limit)
         elif isinstance(coding, FullCoding) and coding.rounded_share(state) > 0:
             interval = math.ceil((steps - coding.last_float_step) / CHECKS)
             check, since = divmod(state.step - coding.last_float_step, interval)
@@ -56,22 +58,32 @@ class SizeLimit(Strategy):
     def _steer(self, state: State, coding: FullCoding, is_real: bool) -> None:
         entropy, done = _entropy(state), coding.rounded_share(state)
         if is_real:
-            self.size_per_entropy = len(encoded(state)) / entropy
+            self.size_per_entropy = (
+                len(encoded(state)) - (bare_size(state) if state.stride else 0)
+            ) / entropy
         excess = entropy * self.size_per_entropy / (self.limit * AIM * (1 + HEADROOM * (1 - done) ** 3))
         gain = coding.penalty_gain * min(max(excess**STEERING, 0.5), 1.5)
         coding.penalty_gain = min(max(gain, GAIN_RANGE[0]), GAIN_RANGE[1])
         if excess > 1:  # a growing part of it, while the others still have time to close the holes
             state.edit_rows(highest(state.importance, int(len(state) / excess**done)))
 
-    def _drop_to_limit(self, state: State) -> None:
-        while (size := len(encoded(state))) > self.limit:
-            if len(state) == 1:
-                raise _too_small(size)
-            state.edit_rows(highest(state.importance, max(1, int(len(state) * self.limit / size * 0.999))))
+
+def drop_to_limit(states: Sequence[State], limit: float) -> None:
+    """Drops the least important Gaussians of a file's blocks."""
+    while (size := len(encoded(*states))) > limit:
+        if all(len(state) == 1 for state in states):
+            raise _too_small(size)
+        for state in states:
+            state.edit_rows(highest(state.importance, max(1, int(len(state) * limit / size * 0.999))))
 
 
-def encoded(state: State) -> bytes:
-    return codec.encode(state.model(), state.metadata)
+def encoded(*states: State) -> bytes:
+    return codec.encode([state.model() for state in states], states[0].metadata)
+
+
+def bare_size(state: State) -> int:
+    """What its file takes however few the Gaussians. Blocks share that, so it is outside their limits."""
+    return len(encoded(state.with_rows(torch.arange(1, device=state.device))))
 
 
 def _entropy(state: State) -> float:  # bytes

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property
 from itertools import count
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -46,6 +46,8 @@ class RandomStream(IntEnum):
 
 @dataclass(eq=False)
 class State:
+    ROW_TABLES: ClassVar = "latents", "first_moments", "second_moments", "statistics"
+
     measures: Measures
     seed: int
     contracted: bool  # whether decoded positions are in `measures.contraction`
@@ -70,6 +72,7 @@ class State:
     late_steps: int = 0  # that overflowed a recorded step's capacity on a GPU, and were taken again
     antialiased: bool = False
     is_warm_start: bool = False  # whether it began from trained Gaussians
+    stride: float | None = None  # of a block: how many steps of a run in one piece each of its own is worth
 
     metadata: Metadata = field(default_factory=Metadata)  # of the scene, for the file
     extensions: dict[str, Extension] = field(default_factory=dict)  # loss terms and strategies, by name
@@ -101,6 +104,11 @@ class State:
     def tables(self) -> tuple[Tensor, ...]:
         """Whenever any of the state's tensors is replaced, one of these is."""
         return self.latents, self.first_moments, self.second_moments, self.statistics, self.decoder
+
+    def with_rows(self, rows: Tensor) -> Self:
+        """A copy of those rows, which shares the rest and has no extensions."""
+        tables: dict[str, Any] = {name: getattr(self, name)[rows] for name in self.ROW_TABLES}
+        return replace(self, **tables, extensions={}, restored={}, _fixed_decoder=None)
 
     def recode(self, coded: "Coded") -> None:
         """The same Gaussians in other latents. Adam starts afresh."""

@@ -1,0 +1,1 @@
+"""Training a large place in blocks, which docs/large-places.md describes."""
