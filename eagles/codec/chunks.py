@@ -10,10 +10,10 @@ from eagles.codec import columns, octree
 from eagles.codec.header import Reader
 from eagles.errors import EaglesError
 from eagles.maths import rans
-from eagles.maths.geometry import MORTON_BITS, morton_cells, morton_codes
+from eagles.maths.geometry import MORTON_BITS, morton_codes
 from eagles.model.latents import Decoder, LatentGaussians
 
-_START = "<B3iI"  # the octree's depth and corner, bytes of rANS
+_START = "<2B3iI"  # the octree's depth, the shift of its cells and its corner; bytes of rANS
 
 
 def roles(decoder: Decoder) -> tuple[bool, np.ndarray, np.ndarray]:
@@ -31,60 +31,79 @@ def storable(model: LatentGaussians) -> Tensor:
 
 
 def encode(rows: np.ndarray, decoder: Decoder) -> bytes:
-    table = torch.from_numpy(rows)
     gridded, predicted, floats = roles(decoder)
-    cells, corner, depth = torch.zeros(len(table), 3, dtype=torch.int64), [0, 0, 0], 0
-    coder = rans.encoder(
-        octree.most_symbols(len(table), MORTON_BITS)
-        + (len(table) * len(predicted) + 1) * (rans.SYMBOLS_PER_NUMBER + 1)
-    )
-    if gridded:
-        corner = table[:, :3].amin(0).long().tolist()
-        cells = table[:, :3].long() - table.new_tensor(corner, dtype=torch.int64)
-        depth = int(cells.max()).bit_length()
-        if depth > MORTON_BITS:
-            raise EaglesError(
-                f"positions span more than 2^{MORTON_BITS} grid cells; use a coarser position step"
-            )
-        codes, order = morton_codes(cells).sort(stable=True)
-        table, cells = table[order], cells[order]
-        octree.code_cells(coder, codes.numpy(), depth)
-    values = table[:, predicted].int().contiguous().numpy()
-    neighbours = columns.find_neighbours(cells.numpy())
-    weights = columns.fit_weights(values, neighbours)
-    columns.code_columns(coder, values, neighbours, weights)
+    values = rows[:, predicted].astype(np.int32, order="F")
+    grid = rows[:, :3].astype(np.int64) if gridded else np.zeros((len(rows), 3), np.int64)
+    sources = _find_sources(grid, values, np.flatnonzero(decoder.unweighted.numpy()[predicted]))
+    top = int(columns.shifts_by(sources[-1], values).max())
+    corner = grid.min(0) >> top
+    cells = (grid >> top) - corner
+    if (depth := int(cells.max()).bit_length()) > MORTON_BITS:
+        raise EaglesError(f"positions span more than 2^{MORTON_BITS} grid cells; use a coarser position step")
+    codes = morton_codes(torch.from_numpy(cells)).numpy()
+    order = codes.argsort(kind="stable")
+    numbers = (len(rows) + 2 * columns.FEATURES + 1) * (len(predicted) + 1)
+    coder = rans.encoder(len(rows) * (2 * depth + top) + numbers * (rans.SYMBOLS_PER_NUMBER + 1))
+    offsets = grid[order] & ((1 << top) - 1)
+    _code(coder, gridded, depth, top, sources, codes[order], np.ascontiguousarray(values[order]), offsets)
     stream = rans.encoded(coder)
-    return b"".join([
-        struct.pack(_START, depth, *corner, len(stream)),
-        weights.astype("<i2").tobytes(),
-        table[:, floats].numpy().astype("<f4").tobytes(),
-        stream,
-    ]).ljust(len(table), b"\0")  # fmt: skip
+    parts = (
+        struct.pack(_START, depth, top, *corner, len(stream)),
+        rows[:, floats][order].astype("<f4").tobytes(),
+    )
+    return b"".join([*parts, stream]).ljust(len(rows), b"\0")
 
 
 def decode(content: bytes, decoder: Decoder, table: np.ndarray) -> None:
     """Fills the [N, D] `table`."""
-    reader = Reader(content)
-    depth, *corner, stream_size = reader.unpack(_START)
-    read_rows(reader, decoder, table, depth, corner, stream_size)
-
-
-def read_rows(
-    reader: Reader, decoder: Decoder, table: np.ndarray, depth: int, corner: list[int], stream_size: int
-) -> None:
-    if depth > MORTON_BITS:
-        raise ValueError("its octree is too deep")
-    count, (gridded, predicted, floats) = len(table), roles(decoder)
-    weights = reader.array("<i2", len(predicted), 2, columns.FEATURES)
+    reader, count, (gridded, predicted, floats) = Reader(content), len(table), roles(decoder)
+    depth, top, *corner, stream_size = reader.unpack(_START)
     table[:, floats] = reader.array("<f4", count, len(floats))
     coder = rans.decoder(reader.take(stream_size))
-    cells = np.zeros((count, 3), np.int64)
-    if gridded and count:
-        cells = morton_cells(torch.from_numpy(octree.code_cells(coder, cells[:, 0], depth))).numpy()
-    values = np.empty((count, len(predicted)), np.int32)
-    values = columns.code_columns(coder, values, columns.find_neighbours(cells), weights)
+    if top > columns.MOST_SHIFT:
+        raise ValueError("its octree is impossible")
+    sources, codes = np.zeros(len(predicted) + 1, np.int64), np.zeros(count, np.int64)
+    values, offsets = np.zeros((count, len(predicted)), np.int32), np.zeros((count, 3), np.int64)
+    cells, values, offsets = _code(coder, gridded, depth, top, sources, codes, values, offsets)
+    check_exhausted(coder)
+    # A slice is written far faster than a list of columns.
+    table[:, predicted if len(floats) else slice(3 * gridded, None)] = values
+    if gridded:
+        table[:, :3] = ((cells + corner) << top) + offsets
+
+
+def check_exhausted(coder: rans.Coder) -> None:
     if not rans.is_exhausted(coder):
         raise ValueError("its coded latents do not end where they should")
-    table[:, predicted] = values
-    if gridded:
-        table[:, :3] = cells + corner
+
+
+def _code(
+    coder: rans.Coder,
+    gridded: bool,
+    depth: int,
+    top: int,
+    sources: np.ndarray,
+    codes: np.ndarray,
+    values: np.ndarray,
+    offsets: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The stream, in either direction. Returns the cells, values and offsets."""
+    sources = columns.code_numbers(coder, sources)
+    if (sources > 2 * np.arange(len(sources))).any():
+        raise ValueError("it takes a shift from a later column")
+    cells = octree.cells_of(octree.code_cells(coder, codes, depth) if gridded else codes)
+    values = columns.code_columns(coder, values, cells, sources)
+    return cells, values, octree.code_offsets(coder, offsets, columns.shifts_by(sources[-1], values), top)
+
+
+def _find_sources(grid: np.ndarray, values: np.ndarray, unweighted: np.ndarray) -> np.ndarray:
+    """For each column and then the grid, the source of the largest shifts that lose nothing."""
+    sources = [source for column in unweighted for source in (2 * column + 1, 2 * column + 2)]
+    masks = {each: (1 << columns.shifts_by(each, values)) - 1 for each in sources}
+    sources.sort(key=lambda each: -int(np.bitwise_count(masks[each]).sum()))
+    wanted = [*values.T, np.bitwise_or.reduce(grid, axis=1)]
+    return np.array([
+        next((each for each in sources if each <= 2 * place and not (own & masks[each]).any()), 0)
+        if own.any() else 0
+        for place, own in enumerate(wanted)
+    ], np.int64)  # fmt: skip

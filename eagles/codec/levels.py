@@ -10,7 +10,7 @@ from eagles.model.gaussians import BASE_COLOUR, LOG_SCALE, OPACITY_LOGIT, POSITI
 from eagles.model.latents import Decoder
 
 CHUNK_ROWS = 32_768
-LEVEL_SHARE = 0.2  # of the Gaussians up to a level, those that are in the levels before it
+LEVEL_SHARE = 1 / 6  # of the Gaussians up to a level, those that are in the levels before it
 FEWEST_ROWS = 2000  # of a level; fewer show too little to be worth their bytes
 
 
@@ -25,6 +25,8 @@ def divide(table: Tensor, decoder: Decoder) -> list[Part]:
     shapes = torch.addmm(decoder.bias[: BASE_COLOUR.start], table, decoder.weight[:, : BASE_COLOUR.start])
     stored = shapes[:, POSITION].nan_to_num().numpy()
     order = _worth(shapes, decoder).argsort(descending=True, stable=True).numpy()
+    if decoder.unweighted.any():  # the finest colours are those that the photos saw most
+        order = order[table[:, decoder.unweighted.nonzero()[0, 0]].numpy()[order].argsort(kind="stable")]
     positions = decoder.expanded(shapes)[:, POSITION].nan_to_num().numpy()
     ends = [len(table)]
     while ends[0] * LEVEL_SHARE >= FEWEST_ROWS:

@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 from msgspec import structs
 
+from eagles.compression.cameras import CHOSEN
 from eagles.compression.pruning import dispensable
 from eagles.files import read_toml
 from eagles.model.gaussians import Gaussians
@@ -28,7 +29,11 @@ HARMONIC_STEP_PER_SIZE, FINEST_HARMONIC_STEP = 2.0, 0.02  # the size is their ro
 
 def recipe_for(with_photos: bool, steps: int | None, max_mb: float | None) -> Recipe:
     changes = read_toml(WITH_PHOTOS) if with_photos else {}
-    return load_recipe(RECIPE, **changes | ({} if steps is None else {"steps": steps}), max_mb=max_mb)
+    recipe = load_recipe(RECIPE, **changes | ({} if steps is None else {"steps": steps}), max_mb=max_mb)
+    coding = _coding(recipe)
+    # A few views say little of how much a Gaussian shows.
+    adaptation = coding.settings.adaptation * min(coding.last_float_step / (2 * CHOSEN), 1)
+    return structs.replace(recipe, latents=structs.replace(coding.settings, adaptation=adaptation))
 
 
 def suited_to(original: Gaussians, recipe: Recipe) -> Recipe:

@@ -60,6 +60,11 @@ class Decoder:
             return False
         return not self.rounded.any() and torch.equal(self.weight, self.weight.diagonal().diag())
 
+    @property
+    def unweighted(self) -> Tensor:  # [D] bool
+        """The rounded latents that feed no attribute. They hold the shifts of others' rounding steps."""
+        return self.rounded & ~self.weight.any(dim=1)
+
     def attributes(self, stored: Tensor) -> Tensor:  # [N, D] already rounded -> [N, A]
         return self.expanded(self.affine(stored))
 

@@ -24,7 +24,7 @@ from eagles.training.recipe import checked, load_recipe, preset_names
 log = logging.getLogger(__name__)
 
 BESIDE_THE_PRESET = "max_mb", "max_gaussians", "antialiased"  # another preset leaves these as they were
-EMPTY_PAGE_MB, SMALLEST_PAGE_MB = 0.045, 0.06  # with room for its scripts to grow
+EMPTY_PAGE_MB, SMALLEST_PAGE_MB = 0.048, 0.06  # with room for its scripts to grow
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
-from msgspec import structs
 from torch import Tensor
 
 from eagles.maths.adam import adam_step, bias_correction
@@ -27,13 +26,14 @@ from eagles.training.extensions import Strategy
 from eagles.training.measures import Measures
 from eagles.training.recipe import FullLatents, PaperLatents, Recipe
 from eagles.training.state import Block, Coded, State
+from eagles.training.steps import choose_shifts, snap, unit_of, with_shifts
 
 OPACITY_RANGE = -6.0, 5.0  # logits beyond it look the same, and would only cost bits
 FINEST_GRID = 2**-18  # of the contraction's radius, so that all of space fits the file's octree
 SAMPLED_ROWS = 2048  # for the latents' typical sizes
 MOST_HASTE = 3  # times the colours' rates
 LOSS_MEMORY = 100  # steps
-ROUNDING_STEPS = [name for name in FullLatents.__struct_fields__ if name.endswith("_step")]
+MOST_DRIFT, LONGEST_DRIFT = 0.3, 16  # between two snaps: of a latent, and in steps
 
 
 class Hyperparameters(NamedTuple):
@@ -204,27 +204,37 @@ class FullCoding(FloatCoding):
     def after_step(self, state: State) -> None:
         if state.step == self.last_float_step and not state.stride:  # blocks are quantized together
             self.quantize(state)
+        interval = math.ceil(MOST_DRIFT / max(self.settings.rate, MOST_DRIFT / LONGEST_DRIFT))
+        if self.rounded_share(state) > 0 and not (self.recipe.steps - state.step) % interval:
+            snap(state)
 
     @torch.no_grad()
     @full_precision()
     def quantize(self, state: State) -> None:
-        steps = {name: getattr(self.settings, name) * self.coarseness for name in ROUNDING_STEPS}
-        settings, attributes = structs.replace(self.settings, **steps), _roundable(state)
+        settings, attributes = self.settings, _roundable(state)
         weights = state.statistics[:, Statistic.INFLUENCE].sqrt() + 1e-6
-        grid = _scaled(POSITION, attributes[:, POSITION], self._cell(state))
-        log_scales, opacities = attributes[:, LOG_SCALE], attributes[:, OPACITY_LOGIT]
-        rotations, harmonics = attributes[:, ROTATION], attributes[:, HIGHER_HARMONICS]
+
+        def principal(attribute: slice, step: float, count: int) -> Block:
+            unit = step * self.coarseness * unit_of(attribute)
+            return _principal(attribute, attributes[:, attribute], weights, unit, count)
+
         blocks = [
-            Block(POSITION, grid.latents, grid.basis, rounded=True),
-            _principal(LOG_SCALE, log_scales, weights, settings.log_scale_step, 3),
-            _principal(OPACITY_LOGIT, opacities, weights, settings.opacity_step, 1),
-            _principal(ROTATION, rotations, weights, settings.rotation_step, 3),
-            _principal(BASE_COLOUR, attributes[:, BASE_COLOUR], weights, settings.colour_step, 3),
-            _principal(
-                HIGHER_HARMONICS, harmonics, weights, settings.harmonic_step, settings.harmonic_latents
-            ),
+            replace(_scaled(POSITION, attributes[:, POSITION], self._cell(state)), rounded=True),
+            with_shifts(principal(LOG_SCALE, settings.log_scale_step, 3), 1),
+            principal(OPACITY_LOGIT, settings.opacity_step, 1),
+            with_shifts(principal(ROTATION, settings.rotation_step, 3), 2),
+            principal(BASE_COLOUR, settings.colour_step, 3),
+            principal(HIGHER_HARMONICS, settings.harmonic_step, settings.harmonic_latents),
         ]
         state.recode(Coded(blocks))
+        self._choose_shifts(state)
+
+    def _choose_shifts(self, state: State) -> None:
+        choose_shifts(state, self.settings.adaptation, self.settings.position_step * self.coarseness)
+
+    def _cell(self, state: State) -> float:
+        pixels = self.settings.position_step * self.coarseness * unit_of(POSITION)
+        return max(pixels * state.measures.pixel, FINEST_GRID)
 
     @torch.no_grad()
     @full_precision()
@@ -245,9 +255,7 @@ class FullCoding(FloatCoding):
         state.adam_start, uncontracted = state.step, replace(state, contracted=False)
         for attribute in ATTRIBUTES:
             uncontracted.assign(latents, attribute, attributes[:, attribute])
-
-    def _cell(self, state: State) -> float:
-        return max(self.settings.position_step * self.coarseness * state.measures.pixel, FINEST_GRID)
+        self._choose_shifts(state)
 
     def rates(self, state: State) -> list[float]:
         if self.rounded_share(state) > 0:
@@ -274,8 +282,10 @@ class FullCoding(FloatCoding):
         if self.rounded_share(state) <= 0:
             return update
         # The bits that one more step from zero costs, if a latent's integers are Laplace-distributed.
-        sizes = state.latents[:: len(state) // SAMPLED_ROWS + 1].round().abs().mean(0) + 1e-2
-        return replace(update, penalties=update.penalties * torch.asinh(1 / sizes) / math.log(2))
+        unit = unit_of(HIGHER_HARMONICS)
+        sizes = state.latents[:: len(state) // SAMPLED_ROWS + 1].round().abs().mean(0) * unit + 1e-2
+        penalties = update.penalties * torch.asinh(1 / sizes) * (unit / math.log(2))
+        return replace(update, penalties=penalties, rates=update.rates * ~state.model().decoder.unweighted)
 
 
 def _roundable(state: State) -> Tensor:  # [N, A] with positions still contracted

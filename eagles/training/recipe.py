@@ -100,11 +100,12 @@ class FullLatents(Settings, frozen=True, tag_field="kind", tag="full"):
     rate_decay: Positive  # the factor by which that falls by the end
     penalty: Amount  # the share of the loss that one more bit for every Gaussian is taken to cost
     harmonic_decay: Amount = 0.0  # before rounding: a pull of the higher harmonics to zero, in the same units
+    adaptation: Share = 0.0  # how far each Gaussian's steps follow how much its errors would show
     settling: Share = 0.0  # `RowUpdate.settling` at the end; it grows from 0 as the square of time
 
     @property
     def typical_bytes(self) -> float:
-        return 7.5 if self.rounded_after < 1 else FloatLatents.typical_bytes
+        return 7.0 if self.rounded_after < 1 else FloatLatents.typical_bytes
 
 
 class ThresholdGrowth(Settings, frozen=True, tag_field="kind", tag="threshold"):

@@ -14,6 +14,7 @@ from eagles.training.coding import FloatCoding, FullCoding
 from eagles.training.density import highest
 from eagles.training.extensions import Strategy
 from eagles.training.state import State
+from eagles.training.steps import snap
 
 CHECKS = 12  # of the size, while latents are rounded
 REAL_CHECKS = 1, 10  # these encode the file; the others follow its entropy, which is much quicker
@@ -21,7 +22,7 @@ AIM = 0.995  # of the limit
 HEADROOM = 0.15  # above the aim at first, since the penalty goes on shrinking the file
 STEERING = 3.0  # the penalty is multiplied by the excess to this power
 GAIN_RANGE = 0.02, 4.0
-DECODER_BYTES = 12_000  # with the predictors, generously
+DECODER_BYTES = 10_000  # with the predictors, generously
 SAMPLED_ROWS, POSITION_BITS, LARGEST = 30_000, 18, 63  # for the entropy
 
 
@@ -56,6 +57,7 @@ class SizeLimit(Strategy):
                 self._steer(state, coding, check in REAL_CHECKS)
 
     def _steer(self, state: State, coding: FullCoding, is_real: bool) -> None:
+        snap(state)
         entropy, done = _entropy(state), coding.rounded_share(state)
         if is_real:
             self.size_per_entropy = (

@@ -177,7 +177,7 @@ class State:
         decoder = self.model().decoder
         if attribute == POSITION and decoder.contraction is not None:
             values = decoder.contraction.contract(values)
-        own = self.latents_of(attribute)
+        own = self.latents_of(attribute) & ~decoder.unweighted
         latents[:, own] = (values - decoder.bias[attribute]) @ torch.linalg.pinv(
             decoder.weight[own, attribute]
         )
@@ -262,7 +262,7 @@ class Block:
     bias: Tensor | float = 0.0  # [a]
     gains: Tensor | float = 1.0  # [a]
     rounded: bool = False
-    basis_rate: float = 0.0
+    basis_rate: Tensor | float = 0.0  # [d, a]
     gain_rate: float = 0.0
     bias_rate: float = 0.0
 

@@ -67,6 +67,6 @@ def moved(gaussians: Gaussians, shift: Tensor) -> Gaussians:
 
 def part_of(model: LatentGaussians, rows: Tensor | slice, attribute_count: int) -> LatentGaussians:
     weight, bias = model.decoder.weight[:, :attribute_count], model.decoder.bias[:attribute_count]
-    used = weight.any(dim=1)
+    used = weight.any(dim=1) | model.decoder.unweighted
     decoder = replace(model.decoder, weight=weight[used], bias=bias, rounded=model.decoder.rounded[used])
     return replace(model, latents=model.latents[rows][:, used], decoder=decoder)

@@ -92,11 +92,12 @@ def test_javascript_passes_over_such_a_name(in_javascript):
 
 def test_independent_values_cost_their_entropy():
     model = make_model(40_000, [False] + [True] * 6)
+    model.decoder.weight[:, :11] = 0  # or the order of the rows would tell of their values
     values = model.latents[:, 1:].round()
     counts = values.unique(return_counts=True)[1]
     entropy = float(-(counts * (counts / values.numel()).log2()).sum()) / 8
     size = len(codec.encode(model, Metadata())) - 4 * len(model)
-    assert 0.99 * entropy < size < 1.06 * entropy
+    assert 0.99 * entropy < size < 1.03 * entropy
 
 
 def test_values_like_their_neighbours_cost_much_less():
@@ -107,6 +108,32 @@ def test_values_like_their_neighbours_cost_much_less():
         order = torch.randperm(len(model), generator=torch.Generator().manual_seed(column))
         model.latents[:, column] = model.latents[order, column]
     assert smooth < 0.6 * len(codec.encode(model, Metadata()))
+
+
+def with_steps(count):
+    """Column 3 holds the shift of the grid and of columns 4 to 6, and twice that of columns 7 and 8."""
+    model = make_model(count, ROLES["all rounded"], spread=60)
+    model.decoder.weight[3] = 0
+    shifts = model.latents[:, 3:4].copy_(torch.arange(count)[:, None] % 6)
+    for columns, steps in ([0, 1, 2, 4, 5, 6], 2**shifts), ([7, 8], 2 ** (shifts // 2)):
+        model.latents[:, columns] = (model.latents[:, columns] / steps).round() * steps
+    return model
+
+
+def test_bits_below_a_row_s_steps_are_not_stored():
+    model = with_steps(6000)
+    content = codec.encode(model, Metadata())
+    assert rows(codec.decode(content)[0][0].latents) == rows(model.latents.round())
+    model.latents[5, [0, 4, 5, 6, 7, 8]] += 1  # now off its steps, which must cost bits and lose nothing
+    plain = codec.encode(model, Metadata())
+    assert rows(codec.decode(plain)[0][0].latents) == rows(model.latents.round())
+    assert 8 * (len(plain) - len(content)) / len(model) > 8
+
+
+@needs_node
+def test_javascript_reads_such_steps(in_javascript):
+    model = with_steps(3000)
+    assert rows(in_javascript(codec.encode(model, Metadata()))[0]) == rows(model.latents.round())
 
 
 def test_rows_that_are_not_finite_are_left_out():
@@ -166,10 +193,10 @@ def test_a_prefix_is_read_only_when_asked_for(place):
     whole, second = codec.decode(content)[0], codec.read_header(content).chunks[1]
     with pytest.raises(ValueError, match="cut short"):
         codec.decode(content[: second.end])
-    for end, counts in (second.end, [9000, 0, 700]), (second.end - 1, [9000, 0, 0]):
+    for end, counts in (second.end, [7500, 0, 700]), (second.end - 1, [7500, 0, 0]):
         blocks = codec.decode(content[:end], prefix=True)[0]
         assert list(map(len, blocks)) == counts
-        assert torch.equal(blocks[0].latents, whole[0].latents[:9000])
+        assert torch.equal(blocks[0].latents, whole[0].latents[:7500])
 
 
 @needs_node

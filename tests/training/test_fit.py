@@ -141,7 +141,7 @@ def test_photos_with_alpha_keep_their_empty_space(small_scene):
     empty = with_photos(
         small_scene, lambda photo: Photo(photo.pixels, torch.zeros(64, 96, dtype=torch.uint8))
     )
-    gaussians = eagles.fit(empty, eagles.load_recipe("quick", steps=300)).model.decode()
+    gaussians = eagles.fit(empty, eagles.load_recipe("quick", steps=350)).model.decode()
     assert alphas(gaussians, [view.camera for view in small_scene.held_out_views]).mean() < 0.05
 
 

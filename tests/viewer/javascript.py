@@ -3,10 +3,12 @@
 import shutil
 import struct
 import subprocess
-from importlib.resources import files
+from pathlib import Path
 
 import numpy as np
 import pytest
+
+import eagles.web
 
 needs_node = pytest.mark.skipif(not shutil.which("node"), reason="needs Node.js")
 
@@ -22,11 +24,15 @@ DRIVER = """
     }
     function reply(content) {
       try {
-        const scene = decodeEagles(content);
-        const row = (_, index) => [...scene.latents(index), ...scene.attributes(index)];
-        const rows = Array.from({ length: scene.count }, row);
-        const [{ latents, bias }] = readHeader(content).decoders;
-        const shape = [0, scene.count, latents.length, bias.length];
+        const header = readHeader(content);
+        const rows = header.chunks
+          .map((chunk, index) => ({ ...chunk, index }))
+          .sort((a, b) => a.block - b.block)
+          .map(({ start, end, index }) => decodeChunk(header, index, content.subarray(start, end)))
+          .flatMap(({ count, latents, attributes }) =>
+            Array.from({ length: count }, (_, row) => [...latents(row), ...attributes(row)]));
+        const [{ latents, bias }] = header.decoders;
+        const shape = [0, header.count, latents.length, bias.length];
         return Buffer.from(new Float32Array([shape, ...rows].flat()).buffer);
       } catch (error) {
         return Buffer.from(String(error));
@@ -43,7 +49,8 @@ DRIVER = """
 def in_javascript(tmp_path_factory):
     """From a file's bytes to its latents and attributes. What the decoder throws becomes a ValueError."""
     script = tmp_path_factory.mktemp("decoder") / "decode.mjs"
-    script.write_text((files("eagles.web") / "viewer/decoder.js").read_text() + DRIVER)
+    decoder = Path(eagles.web.__file__).with_name("viewer") / "decoder.js"
+    script.write_text(f'import {{ decodeChunk, readHeader }} from "{decoder.as_uri()}";{DRIVER}')
 
     def decode(content):
         node.stdin.write(struct.pack("<I", len(content)) + content)
