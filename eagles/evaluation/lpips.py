@@ -8,9 +8,10 @@ from pathlib import Path
 import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
-from torch.nn.functional import conv2d, max_pool2d
+from torch.nn.functional import max_pool2d
 
 from eagles.errors import EaglesError
+from eagles.evaluation.convolution import Convolution
 
 # Each stage's convolutions, by their place in torchvision's `features`.
 STAGES = ((0, 2), (5, 7), (10, 12, 14), (17, 19, 21), (24, 26, 28))
@@ -20,14 +21,12 @@ LINEAR_SHA256 = "a78928a0af1e5f0fcb1f3b9e8f8c3a2a5a3de244d830ad5c1feddc79b843286
 SMALLEST_SIDE = 2 ** (len(STAGES) - 1)
 BAND_VALUES = 1 << 22  # in one activation; larger ones leave the cache and cost fresh pages each time
 
-Layer = tuple[Tensor, Tensor]  # weight, bias
-
 
 class Lpips:
     def __init__(self, vgg_file: Path, device: torch.device) -> None:
-        def layer(index: int) -> Layer:
+        def layer(index: int) -> Convolution:
             weight, bias = (vgg.get_tensor(f"features.{index}.{part}").float() for part in ("weight", "bias"))
-            return weight.to(device, memory_format=torch.channels_last), bias.to(device)
+            return Convolution(weight.to(device, memory_format=torch.channels_last), bias.to(device))
 
         try:
             with safe_open(vgg_file, "pt") as vgg:
@@ -58,7 +57,7 @@ def _linear_layer(device: torch.device) -> dict[str, Tensor]:
     return torch.load(io.BytesIO(content), map_location=device, weights_only=False)
 
 
-def _stage(pair: Tensor, layers: list[Layer], linear: Tensor) -> tuple[Tensor, float]:
+def _stage(pair: Tensor, layers: list[Convolution], linear: Tensor) -> tuple[Tensor, float]:
     """From [2, H, W, C]: the next stage's input, and this stage's distance. Works in bands of rows."""
     height, width = pair.shape[1:3]
     band, margin = 2 * max(1, BAND_VALUES // (2 * width * len(linear))), len(layers)
@@ -68,13 +67,12 @@ def _stage(pair: Tensor, layers: list[Layer], linear: Tensor) -> tuple[Tensor, f
         start = max(0, top - margin)
         units = []
         for picture, halved in zip(pair, pooled[:, top // 2 : (top + band) // 2]):
-            features = picture[None, start : top + band + margin].permute(0, 3, 1, 2)
-            for weight, bias in layers:
-                features = conv2d(features, weight, bias, padding=1).relu_()
-            features = features[:, :, top - start : top - start + band]
+            features = picture[start : top + band + margin]
+            for layer in layers:
+                features = layer(features)
+            pixels = features[top - start : top - start + band]
             if halved.numel():
-                halved.copy_(max_pool2d(features, 2)[0].permute(1, 2, 0))
-            pixels = features[0].permute(1, 2, 0)
+                halved.copy_(max_pool2d(pixels[None].permute(0, 3, 1, 2), 2)[0].permute(1, 2, 0))
             units.append(pixels.mul_(1 / (pixels.norm(dim=2, keepdim=True) + 1e-10)))
         distance += units[0].sub_(units[1]).square_().sum(dim=(0, 1)) @ linear
     return pooled, float(distance) / (height * width)

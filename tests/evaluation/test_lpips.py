@@ -9,6 +9,7 @@ from torchmetrics.functional.image import lpips as theirs
 
 from eagles.errors import EaglesError
 from eagles.evaluation import lpips
+from eagles.evaluation.convolution import Convolution
 from eagles.evaluation.weights import FILE, REPOSITORY, find_vgg
 
 CPU = torch.device("cpu")
@@ -59,6 +60,14 @@ def test_matches_torchmetrics_with_the_real_weights(monkeypatch):
         by_torchmetrics(find_vgg(), image, target, monkeypatch), abs=1e-6
     )
     assert network(image, image) == 0
+
+
+@pytest.mark.parametrize("size", [(1, 130), (24, 24), (131, 2), (66, 67)])
+def test_winograds_convolution_is_the_plain_one(size):
+    torch.manual_seed(0)
+    layer, features = nn.Conv2d(16, 32, 3, padding=1).requires_grad_(False), torch.randn(*size, 16)
+    expected = layer(features.permute(2, 0, 1)).relu().permute(1, 2, 0)
+    assert torch.allclose(Convolution(layer.weight, layer.bias)(features), expected, atol=5e-5)
 
 
 def test_wrong_weights_are_named(tmp_path):
