@@ -12,7 +12,7 @@ from eagles.training.recipe import Schedule
 from eagles.training.state import State
 
 ROUNDS = Schedule(every=0.125, floor=50, before=0.8)
-SAMPLED_VIEWS = 48
+SAMPLED_VIEWS, FAINTEST = 48, 0.012
 MOST_OUTSIDE = 0.3  # of the photos that show a point; thin parts miss their outlines in some
 FEWEST_SHOWING = 0.1  # of all photos
 
@@ -25,6 +25,8 @@ class Carving(Strategy):
     def after_step(self, state: State) -> None:
         if state.step == 1 or state.step in ROUNDS.steps(self.steps):
             state.edit_rows(in_hull(state.shapes().positions, self.views))
+        elif state.step == self.steps:  # what training faded out would still show against a plain colour
+            state.edit_rows(state.shapes().opacity_logits.sigmoid() > FAINTEST)
 
 
 def in_hull(points: Tensor, views: Sequence[View]) -> Tensor:  # [N, 3] -> [N] bool
