@@ -3,13 +3,18 @@
 LLVM lowers the type to AVX-512, AVX2 or NEON. Arithmetic and comparisons work between lanes and
 scalars; comparisons give masks, which combine with &, | and ~. Memory is a C-contiguous array or a
 pointer, indexed by element as if it were flat, and **no bounds are checked**.
+
+Without AVX-512 such a value takes several registers. A loop that would run out of them works on *parts* of
+vectors, which `load_part` and `narrowed` give, and which have the same arithmetic.
 """
 
 import operator
 from collections.abc import Callable
+from functools import partial, reduce
 from typing import Any
 
 from llvmlite import ir
+from llvmlite.binding import get_host_cpu_features
 from numba import types
 from numba.core import cgutils
 from numba.core.errors import TypingError
@@ -24,21 +29,26 @@ type _Value = Any  # of llvmlite
 type _Emit = Callable[..., _Value]
 
 WIDTH = 16
+PART = WIDTH if get_host_cpu_features().get("avx512f") else WIDTH // 2
 LOG2_E = 1.4426950408889634
 
 _INT, _FLOAT = ir.IntType(32), ir.FloatType()
-_FLOATS, _INTS, _BITS = (ir.VectorType(element, WIDTH) for element in (_FLOAT, _INT, ir.IntType(1)))
+_FLOATS, _INTS = ir.VectorType(_FLOAT, WIDTH), ir.VectorType(_INT, WIDTH)
 _FLAGS = tuple(sorted(FAST_MATH.flags))
 
 
 class _VectorType(types.Type):
-    pass
+    def __init__(self, is_mask: bool, width: int) -> None:
+        super().__init__(f"{'mask' if is_mask else 'lanes'}{width}")
+        self.is_mask, self.width = is_mask, width
 
 
-_LANES, _MASK = _VectorType("lanes"), _VectorType("mask")
-register_model(_VectorType)(
-    lambda manager, kind: models.PrimitiveModel(manager, kind, _FLOATS if kind == _LANES else _BITS)
-)
+def _stored_as(kind: _VectorType) -> Any:
+    return ir.VectorType(ir.IntType(1) if kind.is_mask else _FLOAT, kind.width)
+
+
+_LANES, _MASK, _PART = _VectorType(False, WIDTH), _VectorType(True, WIDTH), _VectorType(False, PART)
+register_model(_VectorType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _stored_as(kind)))
 
 
 def _call(builder: Any, name: str, result: Any, *arguments: _Value) -> _Value:
@@ -46,25 +56,32 @@ def _call(builder: Any, name: str, result: Any, *arguments: _Value) -> _Value:
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
 
-def _repeat(builder: Any, scalar: _Value) -> _Value:
-    first = builder.insert_element(ir.VectorType(scalar.type, WIDTH)(None), scalar, _INT(0))
-    return builder.shuffle_vector(first, first, _INTS([0] * WIDTH))
+def _repeat(builder: Any, scalar: _Value, width: int = WIDTH) -> _Value:
+    first = builder.insert_element(ir.VectorType(scalar.type, width)(None), scalar, _INT(0))
+    return _pick(builder, first, first, [0] * width)
+
+
+def _pick(builder: Any, a: _Value, b: _Value, indices: Any) -> _Value:
+    return builder.shuffle_vector(a, b, ir.VectorType(_INT, len(indices))(list(indices)))
 
 
 def _lanewise(result: Any, emit: _Emit) -> Any:
     """A function of one to three vectors, for which scalars may stand."""
 
     def typed(*kinds: Any) -> Any:
+        width = next((kind.width for kind in kinds if isinstance(kind, _VectorType)), WIDTH)
+
         def generate(context: Any, builder: Any, _: Any, values: Any) -> _Value:
             vectors = [
                 value
                 if isinstance(kind, _VectorType)
-                else _repeat(builder, context.cast(builder, value, kind, types.float32))
+                else _repeat(builder, context.cast(builder, value, kind, types.float32), width)
                 for value, kind in zip(values, kinds)
             ]
             return emit(builder, *vectors)
 
-        return result(*kinds), generate
+        sized = _VectorType(result.is_mask, width) if isinstance(result, _VectorType) else result
+        return sized(*kinds), generate
 
     by_arity = (lambda _, a: typed(a), lambda _, a, b: typed(a, b), lambda _, a, b, c: typed(a, b, c))
     return intrinsic(prefer_literal=False)(by_arity[emit.__code__.co_argcount - 2])
@@ -85,12 +102,12 @@ def _binary_operator(names: str, result: Any, emit: _Emit) -> None:
 def _unary_operator(function: Any, kind: Any, emit: _Emit) -> None:
     apply = _lanewise(kind, emit)
     overload(function, jit_options={"forceinline": True})(
-        lambda a: (lambda a: apply(a)) if a == kind else None
+        lambda a: (lambda a: apply(a)) if isinstance(a, _VectorType) and a.is_mask == kind.is_mask else None
     )
 
 
 def _float_function(name: str) -> _Emit:
-    return lambda builder, a: _call(builder, f"llvm.{name}.v16f32", _FLOATS, a)
+    return lambda builder, a: _call(builder, f"llvm.{name}.v{a.type.count}f32", a.type, a)
 
 
 def _comparison(symbol: str) -> _Emit:
@@ -120,27 +137,37 @@ minimum = _lanewise(_LANES, lambda builder, a, b: builder.select(builder.fcmp_or
 maximum = _lanewise(_LANES, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
 # Bit k is lane k.
 bits = _lanewise(
-    types.int64, lambda builder, mask: builder.zext(builder.bitcast(mask, ir.IntType(WIDTH)), ir.IntType(64))
+    types.int64,
+    lambda builder, mask: builder.zext(builder.bitcast(mask, ir.IntType(mask.type.count)), ir.IntType(64)),
 )
 
 
-def _pick(builder: Any, a: _Value, b: _Value, indices: Any) -> _Value:
-    return builder.shuffle_vector(a, b, _INTS(list(indices)))
-
-
 def _fold(builder: Any, a: _Value, b: _Value) -> _Value:
-    return builder.fadd(*(_pick(builder, a, b, range(first, 2 * WIDTH, 2)) for first in (0, 1)))
+    """The sums of neighbouring lanes: those of `a`, and then those of `b`."""
+    return builder.fadd(*(_pick(builder, a, b, range(first, 2 * a.type.count, 2)) for first in (0, 1)))
+
+
+@intrinsic
+def narrowed(_: Any, vector: Any) -> Any:
+    """The sum of its parts. Running sums that are kept so take fewer registers."""
+
+    def generate(_: Any, builder: Any, __: Any, values: Any) -> _Value:
+        parts = [_pick(builder, *values, *values, range(at, at + PART)) for at in range(0, WIDTH, PART)]
+        return reduce(partial(builder.fadd, flags=_FLAGS), parts)
+
+    return _PART(_LANES), generate
 
 
 @intrinsic
 def totals(_: Any, vectors: Any) -> Any:
-    """Lane k is the sum of the lanes of `vectors[k]`, for a tuple of up to sixteen; the rest are 0."""
+    """Lane k is the sum of the lanes of `vectors[k]`, for a tuple of up to sixteen vectors or parts."""
 
     def generate(_: Any, builder: Any, __: Any, values: Any) -> _Value:
-        level = cgutils.unpack_tuple(builder, values[0]) + [_FLOATS(None)] * (WIDTH - len(vectors))
-        while len(level) > 1:
+        level = cgutils.unpack_tuple(builder, values[0])
+        level += [level[0].type(None)] * (WIDTH - len(level))
+        while len(level) * level[0].type.count > WIDTH:
             level = [_fold(builder, a, b) for a, b in zip(level[::2], level[1::2])]
-        return level[0]
+        return _pick(builder, level[0], level[-1], range(WIDTH))
 
     return _LANES(vectors), generate
 
@@ -168,8 +195,9 @@ def window(_: Any, low: Any, high: Any, start: Any) -> Any:
 
 
 def _shifted_exponent(builder: Any, value: _Value, biased: _Value) -> _Value:
-    exponent = builder.shl(builder.bitcast(biased, _INTS), _INTS([23] * WIDTH))
-    return builder.bitcast(builder.add(builder.bitcast(value, _INTS), exponent), _FLOATS)
+    integers = ir.VectorType(_INT, value.type.count)
+    exponent = builder.shl(builder.bitcast(biased, integers), integers([23] * integers.count))
+    return builder.bitcast(builder.add(builder.bitcast(value, integers), exponent), value.type)
 
 
 def _exponent_of(builder: Any, value: _Value) -> _Value:
@@ -263,8 +291,8 @@ def _as(builder: Any, pointer: _Value, kind: Any) -> _Value:
     return builder.bitcast(pointer, kind.as_pointer())
 
 
-def _load(builder: Any, pointer: _Value) -> _Value:
-    return builder.load(_as(builder, pointer, _FLOATS), align=4, typ=_FLOATS)
+def _load(builder: Any, pointer: _Value, kind: Any = _FLOATS) -> _Value:
+    return builder.load(_as(builder, pointer, kind), align=4, typ=kind)
 
 
 def _store(builder: Any, pointer: _Value, value: _Value) -> None:
@@ -287,8 +315,13 @@ def load(_: Any, memory: Any, offset: Any) -> Any:
 
 
 @intrinsic
+def load_part(_: Any, memory: Any, offset: Any) -> Any:
+    return _access(_PART, partial(_load, kind=_stored_as(_PART)), _of_floats(memory))
+
+
+@intrinsic
 def store(_: Any, memory: Any, offset: Any, value: Any) -> Any:
-    return _access(types.none, _store, _of_floats(memory), _LANES)
+    return _access(types.none, _store, _of_floats(memory), value if value == _PART else _LANES)
 
 
 @intrinsic

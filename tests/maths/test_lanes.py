@@ -23,6 +23,12 @@ def rearrange(square, sums, partial):
     lanes.transpose(square, 0)
 
 
+@kernel
+def sum_in_parts(rows, sums):
+    first = lanes.narrowed(lanes.load(rows, 0))
+    lanes.store(sums, 0, lanes.totals((first, abs(lanes.load_part(rows, 16) - 20.0))))
+
+
 @parallel_kernel
 def count_visits(job, visits):
     visits[job] += 1
@@ -46,6 +52,12 @@ def test_sums_transposition_and_partial_rows():
     assert np.array_equal(square, original.T)
     assert sums.tolist() == original[:3].sum(1).tolist() + [0] * 13
     assert partial.tolist() == [-1, 2, 3, 4, 0, 0, -1, -1]
+
+
+def test_parts_have_the_same_arithmetic():
+    rows, sums = np.arange(32, dtype=np.float32), np.empty(16, np.float32)
+    sum_in_parts(rows, sums)
+    assert sums.tolist() == [120, abs(rows[16 : 16 + lanes.PART] - 20).sum()] + [0] * 14
 
 
 def test_each_job_is_done_once(every_thread):

@@ -67,8 +67,10 @@ def rig(request, monkeypatch):
     """A back end, the device of its tensors, and the relative error allowed in its gradients."""
     if request.param == "cpu":
         from eagles.raster.cpu import CpuBackend
+        from eagles.raster.cpu.rasterization import EXACT
 
         request.getfixturevalue("every_thread")
+        monkeypatch.setattr(CpuBackend, "cutoffs", EXACT)  # a test of its own covers what training skips
         return SimpleNamespace(backend=CpuBackend(), device="cpu", tolerance=1e-4)
     if request.param == "interpreted-triton":
         rig = request.getfixturevalue("interpreted")

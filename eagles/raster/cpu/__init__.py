@@ -12,13 +12,14 @@ from eagles.maths.lanes import WIDTH
 from eagles.model.latents import LatentGaussians
 from eagles.raster.contract import MemoryUse, Step, Viewpoint
 from eagles.raster.cpu.loss import STRIP, strip_loss
-from eagles.raster.cpu.rasterization import Buffers, CpuRasterization, as_array
+from eagles.raster.cpu.rasterization import TRAINING, Buffers, CpuRasterization, as_array
 from eagles.raster.fused import FusedBackend, Rasterization
 
 
 class CpuBackend(FusedBackend):
     name = "cpu"
     memory_use = MemoryUse(gaussian=2200, pixel=100)
+    cutoffs = TRAINING
 
     def __init__(self) -> None:
         self._buffers = Buffers()
@@ -31,7 +32,7 @@ class CpuBackend(FusedBackend):
     def training_rasterization(
         self, model: LatentGaussians, viewpoint: Viewpoint, with_alpha: bool, with_depth: bool
     ) -> Rasterization:
-        return CpuRasterization(model, viewpoint, self._buffers, with_alpha, with_depth)
+        return CpuRasterization(model, viewpoint, self._buffers, with_alpha, with_depth, self.cutoffs)
 
     def photometric_loss(
         self, image: Tensor, target: Tensor, ssim_weight: float, square_weight: float = 0.0

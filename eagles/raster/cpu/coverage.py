@@ -8,6 +8,7 @@ import numpy as np
 
 from eagles.maths.kernels import inlined
 from eagles.maths.lanes import (
+    PART,
     WIDTH,
     Lanes,
     Memory,
@@ -18,6 +19,7 @@ from eagles.maths.lanes import (
     exp2_in_range,
     floor,
     load,
+    load_part,
     maximum,
     minimum,
     prefetch,
@@ -147,10 +149,7 @@ def find_alphas(batch: Memory, item_blocks: Memory, item_lanes: Memory, count: i
         lane = np.int64(item_lanes[item])
         u, v = offsets(batch, lane, np.int64(item_blocks[item]))
         store(alphas, item * WIDTH, batch[layout.LOG2_OPACITY * WIDTH + lane] - v * v - u * u)
-    for item in range(count):
-        power = load(alphas, item * WIDTH)
-        store(
-            alphas,
-            item * WIDTH,
-            where(power >= layout.LOG2_MIN_ALPHA, minimum(exp2_in_range(power), MAX_ALPHA), 0.0),
-        )
+    for part in range(count * (WIDTH // PART)):
+        power = load_part(alphas, part * PART)
+        alpha = minimum(exp2_in_range(power), MAX_ALPHA)
+        store(alphas, part * PART, where(power >= layout.LOG2_MIN_ALPHA, alpha, 0.0))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -22,6 +23,17 @@ SMALLEST_CHUNK, MOST_CHUNKS = 2048, 256
 
 NO_TABLE = np.empty((0, 0), np.float32)
 NO_ROW = np.empty(0, np.float32)
+
+
+class Cutoffs(NamedTuple):
+    """A block of pixels is finished once none of them has more transmittance than this."""
+
+    drawing: float
+    learning: float
+
+
+EXACT = Cutoffs(0, 0)
+TRAINING = Cutoffs(1 / 256, 1 / 64)  # the first is less than a photo's one level
 
 
 def as_array(tensor: Tensor | None) -> np.ndarray:
@@ -50,7 +62,9 @@ class CpuRasterization:
         buffers: Buffers,
         with_alpha: bool = False,
         with_depth: bool = False,
+        cutoffs: Cutoffs = EXACT,
     ) -> None:
+        self._cutoffs = cutoffs
         self._model, self._numbers, self._buffers = model, viewpoint.numbers, buffers
         self._table = as_array(model.latents)
         self._setting = np.concatenate([as_array(viewpoint.numbers), space_of(model)], dtype=np.float32)
@@ -82,7 +96,7 @@ class CpuRasterization:
         keys, blocks = buffers.get("keys", (pairs,), np.int64), buffers.get("blocks", (pairs,), np.int64)
         self._for_chunks(chunks.bin_chunk, splats, self._visible, grid.copy(), self._members, keys)
         self._tiles = self._segments.shape[1], splats, self._segments, self._members, keys, blocks
-        tiles.blend_tile(*self._tiles, self._setting, *outputs)
+        tiles.blend_tile(*self._tiles, self._setting, *outputs, np.float32(cutoffs.drawing))
 
     def backward(
         self,
@@ -97,7 +111,9 @@ class CpuRasterization:
         pair_sums = self._buffers.get("pair sums", (len(self._members), WIDTH))
         splat_sums = self._buffers.get("splat sums", (len(self._table), WIDTH))
         outputs = map(as_array, (self.image, d_image, self.alpha, d_alpha, self.depth, d_depth))
-        tiles.blend_tile_backward(*self._tiles, *outputs, blended, pair_sums)
+        tiles.blend_tile_backward(
+            *self._tiles, *outputs, blended, pair_sums, np.float32(self._cutoffs.learning)
+        )
         self._for_chunks(
             chunks.sum_chunk, self._visible, self._segments, self._members, blended, pair_sums, splat_sums
         )

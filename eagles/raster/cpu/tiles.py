@@ -8,6 +8,7 @@ import numpy as np
 
 from eagles.maths.kernels import inlined, parallel_kernel
 from eagles.maths.lanes import (
+    PART,
     WIDTH,
     Lanes,
     Mask,
@@ -16,6 +17,9 @@ from eagles.maths.lanes import (
     bits,
     broadcast,
     load,
+    load_part,
+    maximum,
+    narrowed,
     prefetch,
     scratch,
     store,
@@ -38,7 +42,7 @@ from eagles.raster.cpu.coverage import (
     pair_of,
     prepare_batch,
 )
-from eagles.raster.cpu.layout import BLOCK, BLOCKS_ACROSS, TILE, TILE_PIXELS
+from eagles.raster.cpu.layout import BLOCK, BLOCKS, BLOCKS_ACROSS, TILE, TILE_PIXELS
 
 PLANE = TILE_PIXELS + 3 * WIDTH  # were planes a page apart, loads would wait on unrelated stores
 # Planes. The backward pass keeps the loss's gradient in the colour and depth planes.
@@ -99,6 +103,17 @@ def _pass_through(pixels: Memory, alpha: Lanes) -> tuple[Lanes, Mask]:
     return where(going, weight, 0.0), going
 
 
+@inlined
+def _open_blocks(state: Memory, hidden: np.float32) -> int:
+    """Those in which a pixel has more transmittance than that."""
+    found = np.int64(0)
+    for block in range(BLOCKS - 1, -1, -1):
+        most = load_part(state, TRANSMITTANCE + block * WIDTH)
+        most = maximum(most, load_part(state, TRANSMITTANCE + (block + 1) * WIDTH - PART))
+        found = 2 * found + (bits(most > hidden) != 0)
+    return found
+
+
 @parallel_kernel
 def blend_tile(
     tile: int,
@@ -111,6 +126,7 @@ def blend_tile(
     image: np.ndarray,  # [H, W, 3]
     alpha: np.ndarray,  # [H, W], or empty
     depth: np.ndarray,  # [H, W] summed by blend weight, or empty
+    hidden: np.float32,  # a block ends once none of its pixels has more transmittance
 ) -> None:
     state, batch, reached = (
         scratch(STATE_VECTORS, np.float32),
@@ -143,16 +159,16 @@ def blend_tile(
             for item in range(count):
                 block, splat = np.int64(item_blocks[item]), address(batch, item_lanes[item])
                 pixels = address(state, block * WIDTH)
-                weight, going = _pass_through(pixels, load(alphas, item * WIDTH))
+                weight, _ = _pass_through(pixels, load(alphas, item * WIDTH))
                 store(pixels, RED, load(pixels, RED) + weight * splat[layout.RED * WIDTH])
                 store(pixels, GREEN, load(pixels, GREEN) + weight * splat[layout.GREEN * WIDTH])
                 store(pixels, BLUE, load(pixels, BLUE) + weight * splat[layout.BLUE * WIDTH])
                 if depth.size:
                     store(pixels, DEPTH, load(pixels, DEPTH) + weight * splat[layout.DEPTH * WIDTH])
-                live &= ~(int(bits(going) == 0) << block)
         first += lanes
-    for hidden in range(first, end):
-        blocks[hidden] = 0
+        live &= _open_blocks(state, hidden)
+    for unreached in range(first, end):
+        blocks[unreached] = 0
     _write_out(state, left, top, width, height, setting, image, alpha, depth)
 
 
@@ -235,27 +251,25 @@ def _sum_splat(
     with_depth: bool,
 ) -> Lanes:
     """The sums of one splat over its items, in the order that `layout` gives."""
-    s_1 = s_u = s_v = s_uu = s_uv = s_vv = absolute_u = absolute_y = broadcast(0.0)
-    d_red = d_green = d_blue = d_depth = influence = broadcast(0.0)
+    s_1 = s_u = s_v = s_uu = s_uv = s_vv = absolute_u = absolute_y = narrowed(broadcast(0.0))
+    d_red = d_green = d_blue = d_depth = influence = narrowed(broadcast(0.0))
     u_y, v_y = batch[layout.U_Y * WIDTH + lane], batch[layout.V_Y * WIDTH + lane]
     for item in range(first, end):
         block = np.int64(item_blocks[item])
         u, v = offsets(batch, lane, block)
-        s, weight, pixels = (
-            load(slopes, item * WIDTH),
-            load(weights, item * WIDTH),
-            address(state, block * WIDTH),
-        )
+        s = load(slopes, item * WIDTH)
         su, sv = s * u, s * v
-        s_1, s_u, s_v = s_1 + s, s_u + su, s_v + sv
-        s_uu, s_uv, s_vv = s_uu + su * u, s_uv + su * v, s_vv + sv * v
-        absolute_u, absolute_y = absolute_u + abs(su), absolute_y + abs(su * u_y + sv * v_y)
-        d_red += weight * load(pixels, RED)
-        d_green += weight * load(pixels, GREEN)
-        d_blue += weight * load(pixels, BLUE)
-        influence += weight
+        s_1, s_u, s_v = s_1 + narrowed(s), s_u + narrowed(su), s_v + narrowed(sv)
+        s_uu, s_uv, s_vv = s_uu + narrowed(su * u), s_uv + narrowed(su * v), s_vv + narrowed(sv * v)
+        absolute_u += narrowed(abs(su))
+        absolute_y += narrowed(abs(su * u_y + sv * v_y))
+        weight, pixels = load(weights, item * WIDTH), address(state, block * WIDTH)
+        d_red += narrowed(weight * load(pixels, RED))
+        d_green += narrowed(weight * load(pixels, GREEN))
+        d_blue += narrowed(weight * load(pixels, BLUE))
+        influence += narrowed(weight)
         if with_depth:
-            d_depth += weight * load(pixels, DEPTH)
+            d_depth += narrowed(weight * load(pixels, DEPTH))
     return totals(
         (s_1, s_u, s_v, s_uu, s_uv, s_vv, absolute_u, absolute_y, d_red, d_green, d_blue, d_depth, influence)
     )
@@ -277,6 +291,7 @@ def blend_tile_backward(
     d_depth: np.ndarray,  # or empty
     blended: np.ndarray,  # [pairs] gets whether a pair has sums
     pair_sums: np.ndarray,  # [pairs, 16]
+    hidden: np.float32,  # what lies behind less transmittance, on all of a block, gets no gradient from it
 ) -> None:
     """Blends front to back again. BEHIND is what is still to be added, dotted with the loss's gradient."""
     state, batch, ends = (
@@ -292,19 +307,22 @@ def blend_tile_backward(
     start = end = segments[0, tile]
     for k in range(start, segments[-1, tile]):  # moves the pairs that were blended to the front
         key, wanted = keys[k], blocks[k]
-        blended[pair_of(key)] = wanted != 0
+        blended[pair_of(key)] = False
         keys[k], blocks[k] = keys[end], blocks[end]
         keys[end], blocks[end] = key, wanted
         end += wanted != 0
 
-    for first in range(start, end, WIDTH):
+    first, live = start, np.int64(-1)
+    while first < end and live:
         load_batch(splats, address(members, 0), address(keys, 0), first, end, left, top, batch)
         lane, lanes = 0, min(WIDTH, end - first)
         while lane < lanes:
             count, first_lane = 0, lane
             while lane < lanes and count < ENOUGH_ITEMS:
                 prefetch(pair_sums, pair_of(keys[first + lane]) * WIDTH)
-                ends[lane] = count = list_items(blocks[first + lane], lane, count, item_blocks, item_lanes)
+                ends[lane] = count = list_items(
+                    blocks[first + lane] & live, lane, count, item_blocks, item_lanes
+                )
                 lane += 1
             find_alphas(batch, item_blocks, item_lanes, count, weights)
             for item in range(count):
@@ -324,8 +342,13 @@ def blend_tile_backward(
                 store(slopes, item * WIDTH, where(going & (cover < MAX_ALPHA), slope, 0.0))
             item = 0
             for summed in range(first_lane, lane):
+                if item == ends[summed]:
+                    continue
+                blended[pair_of(keys[first + summed])] = True
                 sums = _sum_splat(
                     state, batch, summed, item_blocks, item, ends[summed], weights, slopes, d_depth.size > 0
                 )
                 store(pair_sums, pair_of(keys[first + summed]) * WIDTH, sums)
                 item = ends[summed]
+        first += lanes
+        live &= _open_blocks(state, hidden)
