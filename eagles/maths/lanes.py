@@ -152,7 +152,7 @@ def narrowed(_: Any, vector: Any) -> Any:
     """The sum of its parts. Running sums that are kept so take fewer registers."""
 
     def generate(_: Any, builder: Any, __: Any, values: Any) -> _Value:
-        parts = [_pick(builder, *values, *values, range(at, at + PART)) for at in range(0, WIDTH, PART)]
+        parts = [_pick(builder, values[0], values[0], range(at, at + PART)) for at in range(0, WIDTH, PART)]
         return reduce(partial(builder.fadd, flags=_FLAGS), parts)
 
     return _PART(_LANES), generate

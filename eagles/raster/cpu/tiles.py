@@ -106,7 +106,7 @@ def _pass_through(pixels: Memory, alpha: Lanes) -> tuple[Lanes, Mask]:
 @inlined
 def _open_blocks(state: Memory, hidden: np.float32) -> int:
     """Those in which a pixel has more transmittance than that."""
-    found = np.int64(0)
+    found = 0
     for block in range(BLOCKS - 1, -1, -1):
         most = load_part(state, TRANSMITTANCE + block * WIDTH)
         most = maximum(most, load_part(state, TRANSMITTANCE + (block + 1) * WIDTH - PART))
