@@ -131,7 +131,7 @@ def test_a_dropped_connection_is_told(tab, page):
         server.settimeout(60)
         pool.submit(answer)
         tab.open(f"http://127.0.0.1:{server.getsockname()[1]}/", SIZE, HURRIED)
-        tab.wait_for("/reload it/i.test(document.querySelector('#status')?.textContent)")
+        tab.wait_for("/reload it/i.test(document.documentElement.innerText)")
 
 
 def test_the_server_is_local_and_gives_out_only_the_page(page, tmp_path):

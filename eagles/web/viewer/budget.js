@@ -74,9 +74,7 @@ export function wantedChunks(chunks, room, camera, reach, isHeld) {
     }
   }
   take(coarsest, room / 2);
-  take(
-    ranks.sort((a, b) => a.density - b.density),
-    room,
-  );
-  return wanted;
+  ranks.sort((a, b) => a.density - b.density);
+  take(ranks, room);
+  return new Set(ranks.map(({ index }) => index).filter((index) => wanted.has(index)));
 }

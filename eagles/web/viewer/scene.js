@@ -44,6 +44,7 @@ export class Scene {
     this.wanted = new Set();
     /** @type {Set<number>} */
     this.loading = new Set();
+    this.waitingCount = 0; // of those, how many are decoded and wait for a frame to end
     /** @type {Map<number, number[]>} The rows of the textures that each chunk is in. */
     this.held = new Map();
     /** @type {number[]} */
@@ -76,7 +77,7 @@ export class Scene {
   load() {
     const missing = [...this.wanted].filter((index) => !this.held.has(index));
     for (const index of missing) {
-      if (this.loading.size >= (this.held.size ? AT_ONCE : 1)) break; // the first has the connection to itself
+      if (this.loading.size - this.waitingCount >= (this.held.size ? AT_ONCE : 1)) break; // the first has the connection to itself
       if (!this.loading.has(index) && this.delivery.has(index)) this.bring(index);
     }
     Object.assign(element("progress"), {
@@ -91,7 +92,10 @@ export class Scene {
     const content = await this.delivery.get(index);
     if (content) {
       const strips = await this.decode(index, content);
+      this.waitingCount++;
+      if (this.drawing) this.load();
       while (this.drawing) await this.drawing; // its order is of the rows as they were
+      this.waitingCount--;
       if (this.wanted.has(index)) this.hold(index, strips);
     }
     this.loading.delete(index);
