@@ -154,7 +154,7 @@ class Blocks:
                 saved = time.monotonic()
             if self.stops:
                 return False
-        changes = borrowing.end_round(state, lent, before, shares.most_borrowed(plan))
+        changes = borrowing.end_round(state, lent, before, plan.most_borrowed(sum(shares.counts)))
         files.send(round_, "changes", block, changes)
         save_checkpoint(files.file(round_, "block", block), state)
         return True

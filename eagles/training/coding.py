@@ -22,6 +22,7 @@ from eagles.model.gaussians import (
     Gaussians,
 )
 from eagles.raster.contract import RowUpdate, Statistic
+from eagles.training.blocks.borrowing import with_borrowed
 from eagles.training.extensions import Strategy
 from eagles.training.measures import Measures
 from eagles.training.recipe import FullLatents, PaperLatents, Recipe
@@ -206,7 +207,7 @@ class FullCoding(FloatCoding):
             self.quantize(state)
         interval = math.ceil(MOST_DRIFT / max(self.settings.rate, MOST_DRIFT / LONGEST_DRIFT))
         if self.rounded_share(state) > 0 and not (self.recipe.steps - state.step) % interval:
-            snap(state)
+            snap(with_borrowed(state))
 
     @torch.no_grad()
     @full_precision()
@@ -255,7 +256,8 @@ class FullCoding(FloatCoding):
         state.adam_start, uncontracted = state.step, replace(state, contracted=False)
         for attribute in ATTRIBUTES:
             uncontracted.assign(latents, attribute, attributes[:, attribute])
-        self._choose_shifts(state)
+        if len(state):  # a block may borrow nothing
+            self._choose_shifts(state)
 
     def rates(self, state: State) -> list[float]:
         if self.rounded_share(state) > 0:

@@ -11,8 +11,9 @@ from eagles.model.gaussians import POSITION
 from eagles.raster.contract import Statistic
 from eagles.training.extensions import Strategy
 from eagles.training.state import State
+from eagles.training.steps import snap
 
-RUN = 32  # rows, which are neighbours in space; they are lent together, so that a loan can grow
+RUN = 16  # rows, which are neighbours in space; they are lent together, so that a loan can grow
 USE = slice(Statistic.INFLUENCE, Statistic.IMPORTANCE + 1)
 
 Tensors = dict[str, Tensor]
@@ -90,13 +91,14 @@ def end_round(state: State, lent: Mapping[int, Tensor], before: Tensor, most: in
 
     Those are of the rows that had influence, and of no more than the `most` that had the greatest.
     """
+    snap(with_borrowed(state))
     state.restored, state.extensions = state.extension_states(), {}
     own = state.restored[Borrowing.__name__]
     after, _ = own.pop("borrowed"), own.pop("use_elsewhere")
     own["moves"] = (own["moves"] + state.latents * own.pop("is_moving")).nan_to_num(0, 0, 0).bfloat16()
     use, lengths = after["statistics"][:, USE], [len(rows) for rows in lent.values()]
     moves = ((after["latents"] - before) * _units(state)).nan_to_num(0, 0, 0).bfloat16()
-    is_used = use[:, 0] > (use[:, 0].topk(most + 1).values[-1] if len(use) > most else 0)
+    is_used = most_influential(use[:, 0], most)
     is_used |= after["statistics"][:, Statistic.VIEWS].sum() == 0  # a short run has rounds without steps
     parts = zip(lent.items(), *(each.split(lengths) for each in (is_used, moves, use)))
     return {
@@ -104,6 +106,10 @@ def end_round(state: State, lent: Mapping[int, Tensor], before: Tensor, most: in
         for (lender, rows), used, moved, uses in parts
         if used.any()
     }
+
+
+def most_influential(influence: Tensor, most: int) -> Tensor:  # [N] -> [N] bool
+    return influence > (influence.topk(most + 1).values[-1] if len(influence) > most else 0)
 
 
 def loan_of(state: State, wanted: Tensor) -> Tensors:
@@ -150,6 +156,7 @@ def apply_changes(state: State, changes: Mapping[int, Tensors], averaging: float
         weights = (each["use"][places, :1] / heirs[rows] / total[rows]).nan_to_num() ** averaging
         state.latents[rows] += weights * each["moves"][places] / _units(state)
     state.latents -= (1 - (own["influence"][:, None] / total).nan_to_num(1) ** averaging) * own["moves"]
+    snap(state, reach=0.5)
     return use
 
 

@@ -15,7 +15,7 @@ from eagles.model.camera import Camera
 from eagles.model.gaussians import Gaussians
 from eagles.model.scene import Scene
 from eagles.raster import backend_for
-from eagles.training.blocks.borrowing import Borrowing
+from eagles.training.blocks.borrowing import Borrowing, most_influential
 from eagles.training.blocks.plan import Plan
 from eagles.training.corrections import Corrections
 from eagles.training.density import densification_for
@@ -28,7 +28,7 @@ PHOTOS_A_PIECE = 500  # as many as the presets' steps and budgets suit
 BLOCKS_A_PIECE = 2  # so that a block and what it borrows are about a piece
 PLACE_RADIUS = 10  # near bounds: cameras closer together than this see much the same
 AHEAD = 2  # near bounds, to what a camera looks at
-SIDE = 48  # pixels, of the pictures that tell what a block sees
+SAMPLED_VIEWS, SIDE = 64, 48  # the pictures that tell what a block sees, and their pixels each way
 
 
 def pieces_of(scene: Scene, measures: Measures) -> int:
@@ -87,10 +87,10 @@ def divided(
     unseen_owners = block_of_view[nearest.query(shapes.positions.nan_to_num().cpu().numpy())[1]]
     owners, greatest = torch.from_numpy(unseen_owners).to(coarse.device), torch.zeros_like(coarse.importance)
     for block, views in enumerate(plan.views):
-        cameras = [scene.training_views[view].camera for view in views]
+        cameras = [scene.training_views[view].camera for view in views[:: len(views) // SAMPLED_VIEWS + 1]]
         own = influence(shapes, (each.resized(SIDE, SIDE) for each in cameras))
         owners[own > greatest], greatest = block, torch.maximum(own, greatest)
-        seen.append(own.nonzero()[:, 0])
+        seen.append(most_influential(own, plan.most_borrowed(len(coarse))).nonzero()[:, 0])
     for block in range(len(seen)):  # one that sees nothing better than the others do still needs a start
         if not (owners == block).any():
             owners[(owners == owners.bincount().argmax()).nonzero()[::2, 0]] = block
@@ -136,10 +136,12 @@ def _measures(scene: Scene, whole: Measures, plan: Plan, block_of_point: Tensor)
             Measures.of(replace(plan.scene_of(block, scene), points=points if len(points) else scene.points))
         )
     octaves = np.log2([each.pixel * each.contraction.radius for each in own])
+    # The few cameras that measure a large place are far from most of it.
+    pixel = whole.pixel if plan.pieces == 1 else float(2 ** np.median(octaves)) / whole.contraction.radius
     return [
         replace(
             whole,
-            pixel=whole.pixel * 2.0 ** math.trunc(octave - np.median(octaves)),
+            pixel=pixel * 2.0 ** math.trunc(octave - np.median(octaves)),
             views=each.views,
             pixels=whole.pixels // plan.pieces,
             near_bounds=whole.near_bounds + each.near_bounds * (len(whole.near_bounds) < whole.views),

@@ -13,6 +13,7 @@ from eagles.training.density import densification_for
 from eagles.training.measures import Measures
 from eagles.training.recipe import BudgetGrowth, FullLatents, Recipe
 
+MOST_BORROWED = 2  # pieces' worth
 FLOAT_SHARE = 0.8  # of the run, for `Rounds.floats`, with latents that have no time to be rounded
 
 
@@ -30,6 +31,10 @@ class Plan(msgspec.Struct, frozen=True):
     @property
     def stride(self) -> float:
         return len(self.views) / self.pieces
+
+    def most_borrowed(self, gaussians: int) -> int:
+        """By one block, of a place that has so many."""
+        return MOST_BORROWED * gaussians // self.pieces
 
     def scene_of(self, block: int, scene: Scene) -> Scene:
         views = [scene.training_views[view] for view in self.views[block]]

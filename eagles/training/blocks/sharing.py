@@ -18,7 +18,6 @@ from eagles.training.state import State
 
 SAMPLED_ROWS = 30_000  # of all blocks, that a decoder is fitted to
 LEAST_NEED = 0.1  # of an even share
-MOST_BORROWED = 2  # pieces' worth
 
 
 class Summary(NamedTuple):
@@ -53,9 +52,6 @@ class Shares(msgspec.Struct, frozen=True):
         grown = growth.pruned_after if isinstance(growth, BudgetGrowth) else growth.rounds.before
         shares = earlier.needs if earlier and done >= grown else (needs / needs.sum()).tolist()
         return cls([each.gaussians for each in summaries], shares)
-
-    def most_borrowed(self, plan: Plan) -> int:
-        return MOST_BORROWED * sum(self.counts) // plan.pieces
 
     def recipe_of(self, block: int, state: State, scene: Scene, recipe: Recipe, plan: Plan) -> Recipe:
         need, max_mb = self.needs[block], None
