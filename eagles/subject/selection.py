@@ -26,7 +26,7 @@ from eagles.rendering.influence import weighted_influence
 
 MOST_CAMERAS, MOST_NODES, SIDE = 64, 50_000, 160  # the last is in pixels
 FACING = 0.7  # of the cameras, that must have one point in the middle of their picture
-NARROWEST_ARC = 0.98  # the length of the cameras' mean direction from that point: an arc of 40 degrees
+NARROWEST_ARC = 0.98  # the length of the cameras' mean heading, or direction from that point: an arc of 40°
 LEAST_MIDDLE = 0.25  # of the pictures' middles, that a subject fills
 MIDDLE, RIM = 0.15, 0.85  # a standard deviation, and where the rim starts, in halves of a picture
 NEIGHBOURS, COLOUR_BINS, ROUNDS = 10, 12, 2
@@ -49,7 +49,7 @@ def check_circled(cameras: Sequence[Camera]) -> None:
     centre = nearest_to_axes(positions, forwards)
     facing = np.mean([bool(camera.project(torch.from_numpy(centre)[None])[2]) for camera in cameras])
     outwards = (positions - centre) / np.linalg.norm(positions - centre, axis=1, keepdims=True).clip(1e-30)
-    if facing < FACING or np.linalg.norm(outwards.mean(0)) > NARROWEST_ARC:
+    if facing < FACING or max(np.linalg.norm(each.mean(0)) for each in (outwards, forwards)) > NARROWEST_ARC:
         raise _no_subject("the cameras do not go round any one thing")
 
 
