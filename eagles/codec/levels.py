@@ -12,6 +12,7 @@ from eagles.model.latents import Decoder
 CHUNK_ROWS = 32_768
 LEVEL_SHARE = 1 / 6  # of the Gaussians up to a level, those that are in the levels before it
 FEWEST_ROWS = 2000  # of a level; fewer show too little to be worth their bytes
+SAMPLED_ROWS = 4096
 
 
 class Part(NamedTuple):
@@ -54,7 +55,7 @@ def _cut(rows: np.ndarray, positions: np.ndarray) -> list[np.ndarray]:
     if count <= 1:
         return [rows] * count
     points = positions[rows]
-    low, high = np.quantile(points[:: len(points) // 4096].astype(float), [0.1, 0.9], axis=0)
+    low, high = np.quantile(points[:: len(points) // SAMPLED_ROWS + 1].astype(float), [0.1, 0.9], axis=0)
     order = points[:, (high - low).argmax()].argsort(kind="stable")
     halves = np.split(rows[order], [len(rows) * (count // 2) // count])
     return [part for half in halves for part in _cut(np.sort(half), positions)]

@@ -34,7 +34,7 @@ def assert_holds(found, recorded, where):
 
 
 def test_the_versions_that_are_written_are_frozen():
-    versions = {"scenes": codec.VERSION - 1, "pictures": container.VERSION, "runs": checkpoint.VERSION}
+    versions = {"scenes": codec.VERSION, "pictures": container.VERSION, "runs": checkpoint.VERSION}
     assert all((FOLDER / f"{kind}-{version}").is_dir() for kind, version in versions.items())
 
 

@@ -41,7 +41,7 @@ def scene_values(path):
     return vars(splats.staging) | {
         "cameras": cameras,
         "antialiased": splats.gaussians.antialiased,
-        "latents": digest(codec.load_latents(path)[0][0].latents),
+        "latents": digest(torch.cat([block.latents for block in codec.load_latents(path)[0]])),
         "attributes": summary(splats.gaussians.attributes),
     }
 

@@ -8,6 +8,7 @@ import gzip
 import io
 import json
 import shutil
+import struct
 import sys
 import zipfile
 import zlib
@@ -80,11 +81,26 @@ def fuzz(caplog):
     return run
 
 
+def with_a_part_damaged(content, rng):
+    """The header or one chunk of an .eagles file of version 2."""
+    found = codec.read_header(content)
+    head, parts = content[16 : found.length], [content[each.start : each.end] for each in found.chunks]
+    if (index := rng.randrange(-1, len(parts))) < 0:
+        head = mutated(head, rng)
+    else:
+        parts[index], at = mutated(parts[index], rng), len(head) - 39 * (len(parts) - index)
+        head = head[:at] + struct.pack("<2I", len(parts[index]), zlib.crc32(parts[index])) + head[at + 8 :]
+    head = struct.pack("<I", 16 + len(head)) + head
+    return b"".join([content[:8], struct.pack("<I", zlib.crc32(head)), head, *parts])
+
+
 def resealed(suffix, checksum_at):
     contents = [path.read_bytes() for path in sorted(FOLDER.rglob(f"*{suffix}"))]
 
     def damaged(rng):
         content = rng.choice(contents)
+        if content.startswith(b"EAGLES\2"):
+            return with_a_part_damaged(content, rng)
         body = mutated(content[checksum_at + 4 :], rng)
         return content[:checksum_at] + zlib.crc32(body).to_bytes(4, "little") + body
 
@@ -126,10 +142,10 @@ def test_eagles_files_in_javascript(fuzz, in_javascript):
                 codec.decode(content)
             raise EaglesError from error
         try:
-            model = codec.decode(content)[0][0]
+            blocks = codec.decode(content)[0]
         except ValueError as error:  # it checks what a page does not use, too
             raise EaglesError from error
-        assert np.array_equal(latents, model.latents)
+        assert np.array_equal(latents, torch.cat([block.latents for block in blocks]))
 
     fuzz(attempt)
 
