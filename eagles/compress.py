@@ -25,7 +25,7 @@ class Options:
     holdout: int | None = None
     """With --data, every Kth photo by name is kept out of tuning, for scoring. 8 unless given; 0 for none."""
     steps: int | None = None
-    """Of tuning. 1000 unless given, or at least 2000 with --data."""
+    """Of tuning. 640 unless given, or at least 2000 with --data."""
     device: Literal["cpu", "cuda"] | None = None
     """Without it: the GPU if there is one."""
     backend: Backend = None

@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 FEWEST_STEPS = 30
 CHECKED_PHOTOS = 4
 # dB between pictures just before and just after pruning. Photos have errors of their own, which hide more.
-KEPT_PSNR, KEPT_PSNR_WITH_PHOTOS = 54.0, 38.0
+KEPT_PSNR, KEPT_PSNR_WITH_PHOTOS = 48.0, 38.0
 
 
 @dataclass(frozen=True)

@@ -62,7 +62,7 @@ def with_shifts(block: Block, count: int) -> Block:
 def unit_of(attribute: slice) -> float:
     """A latent's unit, as a share of the recipe's step."""
     is_halved = SOURCES[ATTRIBUTES.index(attribute)][1]
-    return 2 ** (0.25 - FINER / 2) if is_halved else 2.0**-FINER  # halving rounds down
+    return 0.5 ** (FINER >> is_halved)
 
 
 @torch.no_grad()
