@@ -81,13 +81,13 @@ def test_a_finished_scene_keeps_the_ball_without_its_floor(room, tmp_path):
 def test_a_run_trains_scores_and_resumes_on_its_subject(room, tmp_path, monkeypatch):
     monkeypatch.setattr(preview, "STEPS", 300)
     eagles.save_scene(scene_of(room), data := tmp_path / "data")
-    options = train.Options(data, run := tmp_path / "run", "quick", steps=200, subject=True)
+    options = train.Options(data, run := tmp_path / "run", "quick", steps=300, subject=True)
     train.train(options)
     splats, metrics = eagles.load(run), json.loads((run / "metrics.json").read_text())
     assert_is_the_ball_alone(splats.gaussians, least_alpha=0.9)
     held_out = load_capture(run, splats.staging).held_out_views
     assert eagles.score_views(splats.gaussians, held_out)["psnr"] == pytest.approx(metrics["psnr"], abs=0.01)
-    assert metrics["psnr"] > 23
+    assert metrics["psnr"] > 26
 
     monkeypatch.setattr(preview, "find_stencil", None)  # resuming uses the outline that the run has
     (run / "metrics.json").unlink()
