@@ -49,7 +49,7 @@ def starting_points(views: list[View], known: np.ndarray, workspace: Path | None
     if len(known) < FEWEST_GUIDES:
         known = _triangulate(views)
         logger.info("The scene has no points; %d were triangulated from its photos", len(known))
-    points = np.vstack([known, scatter(views, known[:, :3])])
+    points = np.vstack([known, scatter(views, known)])
     if kept:
         write_points(kept, points)
     return points
