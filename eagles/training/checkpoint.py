@@ -11,12 +11,14 @@ import safetensors
 import safetensors.torch
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from eagles.errors import EaglesError
 from eagles.files import replacing
 from eagles.model.gaussians import ATTRIBUTES, Gaussians, attribute_count
 from eagles.model.latents import MAX_LATENTS
 from eagles.raster.contract import Statistic
+from eagles.training.faults import tone
 from eagles.training.measures import Measures
 from eagles.training.state import State
 
@@ -73,6 +75,9 @@ class Checkpoint(SimpleNamespace):
         for name in MOVED_SINCE_1.keys() & fields.keys():
             owner, attribute = MOVED_SINCE_1[name]
             restored[owner] = {attribute: fields[name]}
+        if (values := restored.get("Corrections", {}).get("values")) is not None:
+            log_gains, motions = values.split([3, 6], dim=1)
+            restored["Corrections"] = {"motions": motions, "tones": pad(log_gains, (0, tone.PARAMETERS - 3))}
         state = State(**scalars, **_checked_tensors(fields), restored=restored)
         state.decoder = state.decoder.detach().requires_grad_(bool(state.decoder_rates.any()))
         return state

@@ -121,7 +121,7 @@ class FloatCoding(Strategy):
         rates = self.recipe.rates
         position = rates.position * position_unit * rates.position_decay ** (state.step / self.recipe.steps)
         # On a walk, few of the steps draw any one Gaussian, so its colours have to get there in fewer.
-        haste = min(max(rates.in_view / max(state.measures.in_view, 1e-6), 1), MOST_HASTE)
+        haste = min(state.measures.spread(rates.in_view), MOST_HASTE)
         colours = rates.base_colour * haste, rates.harmonics * haste
         return [position, rates.log_scale, rates.rotation, rates.opacity, *colours]
 

@@ -21,6 +21,7 @@ GRADIENT_STATISTICS = slice(Statistic.VIEWS, Statistic.ABSOLUTE_GRADIENT + 1)
 REFERENCE_PIXELS = 1e8
 FEWEST_VIEWS_A_PASS = 100
 MOST_FADING = 0.02  # in one round, however long the run
+MOST_SPREAD = 1.5  # times the budget, for a walk
 MOST_SUITED = 8  # times the budget that suits a scene: a size limit buys no more than that
 
 # A long-axis split, after Improved-GS: the children's offset in standard deviations, and their
@@ -41,6 +42,7 @@ def densification_for(recipe: Recipe, measures: Measures) -> "ThresholdDensifica
     if isinstance(growth, ThresholdGrowth):
         return ThresholdDensification(growth, recipe.steps, math.ceil(min(affordable, limit)))
     suited = growth.gaussians * min(math.sqrt(measures.pixels / REFERENCE_PIXELS), 2)
+    suited *= min(measures.spread(recipe.rates.in_view), MOST_SPREAD)  # its photos cover more ground
     budget = suited if recipe.max_mb is None else min(affordable, MOST_SUITED * suited)
     return BudgetDensification(growth, recipe.steps, limit, math.ceil(min(budget, limit)))
 

@@ -28,11 +28,11 @@ class PhotometricLoss(LossTerm):
     is_recordable = True
 
     def __call__(self, sample: Sample) -> tuple[Tensor, Tensor]:
-        image, mask = sample.target.exposed(sample.image.detach()), sample.mask
+        image, mask = sample.target.as_shot(sample.image.detach()), sample.mask
         # A masked pixel is made the image's own, so that it adds no error.
         photo = sample.pixels if mask is None else sample.photo.where(mask[..., None], image)
         loss, d_image = self.backend.photometric_loss(image, photo, self.ssim_weight, self.square_weight)
-        return loss, d_image if mask is None else d_image * mask[..., None]
+        return loss, sample.target.blurred(d_image if mask is None else d_image * mask[..., None])
 
 
 class LossGradients(NamedTuple):

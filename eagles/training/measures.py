@@ -55,6 +55,10 @@ class Measures:
             float(widths.isfinite().float().mean()),
         )
 
+    def spread(self, usual_in_view: float) -> float:
+        """How many times less of the scene a camera faces than is usual, and at least 1. A walk's is high."""
+        return max(usual_in_view / max(self.in_view, 1e-6), 1)
+
     def camera_distances(self, positions: torch.Tensor) -> torch.Tensor:  # [N, 3] -> [N]
         """To the nearest camera, as a share of its near bound, and at most 1."""
         eyes, radii = positions.new_tensor(self.near_bounds).split([3, 1], dim=1)

@@ -32,7 +32,7 @@ def assemble(
     """Each is set up, and carries on from what `state` holds under its name."""
     check_extensions(losses, strategies)
     recipe = recipe.for_warm_start(len(scene.training_views)) if state.is_warm_start else recipe
-    targets: Targets = Targets(scene.training_views, recipe, state, lambda: corrections.values)
+    targets: Targets = Targets(scene.training_views, recipe, state, lambda: corrections.faults)
     corrections, coding = Corrections.of(recipe, scene, targets), coding_for(recipe)
     terms = [PhotometricLoss(backend, recipe.ssim_weight, recipe.square_weight), *losses]
     carving = [Carving(recipe.steps, scene.training_views)] if scene.training_views[0].uncut else []

@@ -64,7 +64,7 @@ class Rates(Settings, frozen=True):
     base_colour: Amount
     harmonics: Amount
     decoder: Amount = 0.0
-    in_view: Share = 0.0  # where cameras face less of the scene than this, colours' rates rise in proportion
+    in_view: Share = 0.0  # where cameras face less of the scene than this, colours' rates and the budget rise
     every_row: bool = True  # False leaves alone the Gaussians that a view did not draw
 
 
@@ -147,8 +147,10 @@ class Pruning(Settings, frozen=True):
 class Correcting(Settings, frozen=True):
     """What is fitted to each training photo."""
 
-    exposure: bool = False  # and white balance
+    exposure: bool = False  # and the rest of its tone
     poses: bool = False
+    blur: bool = False
+    transients: bool = False  # such as passers-by, which are masked
 
 
 class Rounds(Settings, frozen=True):
@@ -239,7 +241,7 @@ def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
             never = {"every": 1.0, "before": 0.0}
             schedules = [key for key in ("rounds", "opacity_resets") if key in merged.get(name, {})]
             merged[name] = merged.get(name, {}) | dict.fromkeys(schedules, never)
-        elif name in ("ramp", "pruning") and (value is False or value is None):
+        elif name in ("ramp", "pruning", "corrections") and (value is False or value is None):
             merged.pop(name, None)
             if name == "pruning" and merged.get("growth", {}).get("kind") == "budget":
                 merged["growth"] = merged["growth"] | {"overgrowth": 1, "turnover": 0}

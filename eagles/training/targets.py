@@ -4,11 +4,10 @@ import math
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
-from dataclasses import replace
+from operator import is_not
 from typing import NamedTuple
 
 import torch
-from scipy.spatial.transform import Rotation
 from torch import Tensor
 from torch.nn.functional import interpolate
 
@@ -17,6 +16,9 @@ from eagles.model.camera import Camera
 from eagles.model.scene import Photo, View
 from eagles.raster import near_plane_for
 from eagles.raster.contract import Look, Viewpoint
+from eagles.training.faults.blur import blurred
+from eagles.training.faults.motion import moved
+from eagles.training.faults.tone import toned
 from eagles.training.recipe import Ramp, Recipe
 from eagles.training.state import RandomStream, State
 
@@ -24,31 +26,47 @@ GPU_SHARE = 0.25  # of its memory, for photos
 LOOK_AHEAD = 8  # photos
 RAMP_LEVELS = 64  # to full size; a GPU records its step anew for each size
 BLACK = (0.0, 0.0, 0.0)
-# The columns of a photo's corrections. The turn, a rotation vector, and the shift are in the camera's frame.
-LOG_GAINS, TURN, SHIFT = slice(0, 3), slice(3, 6), slice(6, 9)
-MOTION = slice(TURN.start, SHIFT.stop)
+
+
+class Faults(NamedTuple):
+    """What has been found of each training photo. Zeros change nothing."""
+
+    motions: Tensor  # [V, 6]
+    tones: Tensor  # [V, tone.PARAMETERS]
+    blurs: Tensor  # [V, 2]
+    transients: Tensor  # [V, S, S] bool
 
 
 class Target(NamedTuple):
     viewpoint: Viewpoint
-    gains: Tensor | None  # [3] its exposure and white balance, if they are corrected
     pixels: Tensor  # the fields of its `Photo`, at full size
     alpha: Tensor | None
     mask: Tensor | None
+    tone: Tensor | None = None  # its own of the `Faults`, if it has them
+    blur: Tensor | None = None
+    transients: Tensor | None = None
 
-    def exposed(self, image: Tensor) -> Tensor:
-        """Clipped as the photo is. The backward pass ignores this, so dark and bright photos count alike."""
-        return image if self.gains is None else (image * self.gains).clamp_max_(1)
+    def as_shot(self, image: Tensor) -> Tensor:
+        """With its blur and tone. Gradients ignore the tone, so dark and bright photos count alike."""
+        image = self.blurred(image)
+        return image if self.tone is None else toned(image, self.tone)
+
+    def blurred(self, image: Tensor) -> Tensor:
+        return image if self.blur is None else blurred(image, self.blur)
 
     def photo_like(self, image: Tensor, antialiased: bool) -> tuple[Tensor, Tensor | None]:
         """The photo at the size of `image` and over its background, and which pixels count, as [H, W, 1]."""
         pixels, mask = self.pixels, None if self.mask is None else self.mask[..., None]
         if self.alpha is not None:
-            background = self.exposed(self.viewpoint.fields.background.to(pixels.device))
-            pixels = Photo(pixels, self.alpha).over(background)
+            background = self.viewpoint.fields.background.to(pixels.device).expand(pixels.shape)
+            pixels = Photo(pixels, self.alpha).over(self._replace(blur=None).as_shot(background))
         if pixels.shape != image.shape:
             pixels = _resized(pixels, image, antialiased)
             mask = None if mask is None else _resized((~mask).to(torch.uint8) * 255, image, antialiased) == 0
+        if self.transients is not None:
+            cells = interpolate(self.transients[None, None].byte(), image.shape[:2], mode="nearest-exact")
+            is_still = cells[0, 0, ..., None] == 0
+            mask = is_still if mask is None else mask & is_still
         return pixels, mask
 
 
@@ -60,18 +78,16 @@ def resolution_at(ramp: Ramp, done: float) -> float:
 
 
 class Targets:
-    def __init__(
-        self, views: list[View], recipe: Recipe, state: State, corrections: Callable[[], Tensor]
-    ) -> None:
+    def __init__(self, views: list[View], recipe: Recipe, state: State, faults: Callable[[], Faults]) -> None:
         self.views, self._recipe, self._device = views, recipe, state.device
-        self._random, self._corrections = state.random, corrections
+        self._random, self._faults = state.random, faults
         self._bands = (
             [0] * MAX_DEGREE
             if state.is_warm_start
             else recipe.harmonic_bands.steps(recipe.steps)[:MAX_DEGREE]
         )
         self._near_plane = near_plane_for(state.measures.extent, recipe.near_plane)
-        self._applied: Tensor | None = None
+        self._applied: Faults | None = None
         self._epoch, self._order = -1, [0]
         keeps_photos = self._device.type == "cuda" and recipe.steps > len(views)
         # A GPU takes a step in a tenth of the time that a photo takes to decode.
@@ -100,14 +116,14 @@ class Targets:
         if scale < 1:
             camera = camera.resized(max(int(scale * camera.width), 1), max(int(scale * camera.height), 1))
         viewpoint = Viewpoint.of(camera, self.look(step, random_background or photo.alpha is not None))
-        return Target(viewpoint, self._gains[view], photo.pixels, photo.alpha, photo.mask)
+        return Target(viewpoint, photo.pixels, photo.alpha, photo.mask, *self._own_faults[view])
 
     def camera(self, view: int) -> Camera:
         """With its pose corrected."""
-        if (corrections := self._corrections()) is not self._applied:
-            self._applied, log_gains = corrections, corrections[:, LOG_GAINS]
-            self._gains = list(log_gains.exp()) if log_gains.any() else [None] * len(log_gains)
-            self._cameras = [_moved(v.camera, row) for v, row in zip(self.views, corrections.cpu())]
+        faults = self._faults()
+        if self._applied is None or any(map(is_not, faults, self._applied)):
+            self._applied, self._own_faults = faults, list(zip(*map(_rows_or_none, faults[1:])))
+            self._cameras = [moved(each.camera, row) for each, row in zip(self.views, faults.motions.cpu())]
         return self._cameras[view]
 
     def look(self, step: int, random_background: bool) -> Look:
@@ -131,13 +147,8 @@ class Targets:
         return photo
 
 
-def _moved(camera: Camera, correction: Tensor) -> Camera:
-    if not correction[MOTION].any():
-        return camera
-    motion = torch.eye(4)
-    motion[:3, :3] = torch.from_numpy(Rotation.from_rotvec(correction[TURN].tolist()).as_matrix())
-    motion[:3, 3] = correction[SHIFT]
-    return replace(camera, camera_from_world=motion @ camera.camera_from_world)
+def _rows_or_none(table: Tensor) -> list[Tensor | None]:
+    return [row if is_used else None for row, is_used in zip(table, table.flatten(1).any(1).tolist())]
 
 
 def _resized(pixels: Tensor, like: Tensor, antialiased: bool) -> Tensor:

@@ -95,7 +95,7 @@ def test_parameters_for_each_photo_are_learned(small_scene):
     views = list(small_scene.training_views)
     dark = Photo((views[4].load_photo().pixels * 0.6).byte())
     views[4] = replace(views[4], load_photo=lambda: dark)
-    recipe = quick(600, corrections={"exposure": False, "poses": False})
+    recipe = quick(600, corrections=False)
     fitted(replace(small_scene, training_views=views), recipe, losses=[term := docs.Brightness()])
     gains = (term.log_gains - term.log_gains.median()).exp().tolist()
     assert gains.pop(4) < 0.8

@@ -267,6 +267,6 @@ def test_the_backdrop_adds_far_points(small_scene):
 def test_a_shrunk_photo_counts_no_pixel_that_a_masked_one_went_into():
     mask = torch.arange(96).expand(64, 96) >= 41
     pixels = (~mask[..., None]).expand(64, 96, 3).to(torch.uint8) * 255
-    shrunk, counted = Target(None, None, pixels, None, mask).photo_like(torch.empty(19, 28, 3), True)
+    shrunk, counted = Target(None, pixels, None, mask).photo_like(torch.empty(19, 28, 3), True)
     assert counted.any()
     assert not (shrunk * counted).any()
