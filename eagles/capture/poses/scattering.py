@@ -33,8 +33,9 @@ def scatter(views: list[View], guides: np.ndarray) -> np.ndarray:  # [P, 6] posi
             depths = (depth if depth > 0.1 * spread else 3 * spread) * 2 ** rng.uniform(-0.7, 0.7, len(rays))
             points.append(np.column_stack([position + depths[:, None] * rays, colours]))
         elif len((shown := _shown_guides(view, guides))[0]) >= NEAREST_GUIDES:
-            depths, gaps = _interpolated(*shown, _projected(view.camera, position + spread * rays)[0])
-            is_sky = (rays @ up > 0) & (gaps > SKY_GAP) & _has_sky_colour(colours)
+            at, is_raised = _projected(view.camera, position + spread * rays)[0], rays @ up > 0
+            depths, gaps = _interpolated(*shown, at, is_raised)
+            is_sky = is_raised & (gaps > SKY_GAP) & _has_sky_colour(colours)
             places = position + (depths / (rays @ heading))[:, None] * rays
             points.append(np.column_stack([places, colours])[~is_sky])
     return np.vstack(points)
@@ -74,12 +75,18 @@ def _shown_guides(view: View, guides: np.ndarray) -> tuple[np.ndarray, np.ndarra
     return places[agrees], depths[agrees]
 
 
-def _interpolated(places: np.ndarray, depths: np.ndarray, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Depths, and distances to the nearest of the `places`. A plane's inverse depth is linear in a photo."""
+def _interpolated(
+    places: np.ndarray, depths: np.ndarray, at: np.ndarray, is_raised: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Depths, and distances to the nearest of the `places`. A plane's inverse depth is linear in a photo.
+
+    Above the horizon there is often only air between near and far things, so the further one counts.
+    """
     gaps, nearest = KDTree(places).query(at, 3)
     jitter = np.random.default_rng(0).normal(0, 1e-5, places.shape)  # as places in a row have no triangles
     between = 1 / LinearNDInterpolator(places + jitter, 1 / depths)(at)
-    return np.where(np.isnan(between), depths[nearest].min(1), between), gaps[:, 0]
+    between = np.where(np.isnan(between), np.median(depths[nearest], 1), between)
+    return np.where(is_raised, depths[nearest].max(1), between), gaps[:, 0]
 
 
 def _projected(camera: Camera, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
