@@ -33,3 +33,8 @@ def test_the_backdrop_is_far_and_not_under_the_ground():
     distances = np.linalg.norm(points[:, :3], axis=1)
     assert len(points) > 400 and distances.min() > 20
     assert (points[:, 1] / distances < 0.06).all()
+
+
+def test_the_backdrop_lies_behind_a_small_subject():
+    subject = np.random.default_rng(0).uniform(-0.5, 0.5, (500, 3)) + np.array([0, 0, 10])
+    assert np.linalg.norm(backdrop_points([view_of_the_ground()], subject, 100)[:, :3], axis=1).min() > 10.5

@@ -47,11 +47,13 @@ def backdrop_points(views: list[View], points: np.ndarray, count: int) -> np.nda
     There are none below the horizon, where they would take the ground's colour and leave it see-through.
     """
     rng, chosen, up = np.random.default_rng(0), views[:: len(views) // BACKDROP_VIEWS + 1], _up(views)
-    distance = BACKDROP_DISTANCE * np.quantile(np.linalg.norm(points - np.median(points, 0), axis=1), 0.99)
-    parts = []
+    centre = np.median(points, 0)
+    radius, parts = np.quantile(np.linalg.norm(points - centre, axis=1), 0.99), [np.empty((0, 6))]
     for view in chosen:
-        rays, colours = random_rays(view, count // len(chosen), rng)
-        places = view.camera.position.numpy() + distance * rays
+        if view.load_photo().alpha is not None:  # it has no sky
+            continue
+        (rays, colours), position = random_rays(view, count // len(chosen), rng), view.camera.position.numpy()
+        places = position + max(BACKDROP_DISTANCE * radius, np.linalg.norm(position - centre) + radius) * rays
         parts.append(np.column_stack([places, colours])[rays @ up > LOWEST_BACKDROP])
     return np.vstack(parts)
 
