@@ -4,10 +4,12 @@ import logging
 import math
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from eagles import codec
 from eagles.compression.cameras import CHOSEN
+from eagles.compression.parts import tuned_in_parts
 from eagles.compression.renders import RenderedScene
 from eagles.compression.tuning import Compression, pruning_step, recipe_for, starting_state, suited_to
 from eagles.errors import EaglesError, if_memory_runs_out
@@ -110,11 +112,14 @@ def _write_tuned(
     original: Gaussians, scene: Scene, recipe: Recipe, kept_psnr: float | None, out: Path
 ) -> Gaussians:
     """Returns what the file decodes to."""
+    write_whole(out, tuned_in_parts(original, scene, recipe, partial(_tuned, kept_psnr=kept_psnr)))
+    return codec.load(out).gaussians.to(original.attributes.device)
+
+
+def _tuned(original: Gaussians, scene: Scene, recipe: Recipe, kept_psnr: float | None) -> bytes:
     recipe = suited_to(original, recipe)
     state = starting_state(original, scene, recipe)
     with closing(Bar(recipe, state.step + 1)) as bar:
         for _ in train(state, scene, recipe, strategies=[Compression(kept_psnr)]):
             bar.show(state)
-    write_whole(out, encoded(state))
-    del state
-    return codec.load(out).gaussians.to(original.attributes.device)
+    return encoded(state)
