@@ -131,10 +131,10 @@ def plan(
 
 
 def _as_decided(config: Config, options: Options, saved: Config) -> Config:
-    """With what was left to the scene as a run has it: the blocks, and the preset's steps for each piece."""
+    """With what was left to the scene as a run has it: the blocks, and more steps for more ground."""
     if config.blocks in (None, saved.blocks or 1):
         config = msgspec.structs.replace(config, blocks=saved.blocks)
-    if (saved.blocks or 1) > 1 and options.leaves_steps_open and not saved.recipe.steps % config.recipe.steps:
+    if options.leaves_steps_open and saved.recipe.steps > config.recipe.steps:
         recipe = msgspec.structs.replace(config.recipe, steps=saved.recipe.steps)
         config = msgspec.structs.replace(config, recipe=recipe)
     return config

@@ -50,6 +50,7 @@ from eagles.training.state import State
 
 log = logging.getLogger(__name__)
 
+WALK_STEPS = 1.4  # times the preset's, at most
 CHECKPOINT_SECONDS = 40
 SUMMARY = {"psnr", "ssim", "bytes", "gaussians", "photos", "train_seconds"}
 
@@ -84,7 +85,7 @@ class Trainer:
     strategies: Sequence[Strategy] = ()
     view_at: tuple[str, int] | None = None  # a host and port for the live view
     ranks: Ranks = ALONE
-    may_add_steps: bool = False  # for a large place
+    may_add_steps: bool = False  # for a walk or a large place
     stop_requests: StopRequests = lambda: nullcontext(())
     unsaved_options: Sequence[str] = ()  # to add to the command that resumes the run
 
@@ -146,14 +147,17 @@ class Trainer:
     def _fitted_to(self, scene: Scene) -> Self:
         """With the blocks and steps that were left to the scene. config.toml then has them."""
         measures, recipe, photos = Measures.of(scene), self.config.recipe, len(scene.training_views)
-        if (blocks := self.config.blocks or blocks_for(scene, measures, recipe, self.device)) == 1:
-            return self
+        blocks = self.config.blocks or blocks_for(scene, measures, recipe, self.device)
         if blocks > photos:
             raise EaglesError(f"each block needs a training photo; lower --blocks to {photos}")
-        if self.run.blocks.exists():
+        if blocks > 1 and self.run.blocks.exists():
             raise EaglesError(f"{self.run.blocks} is in the way; move it, or give another --out")
-        steps = recipe.steps * (min(pieces_of(scene, measures), blocks) if self.may_add_steps else 1)
-        config = structs.replace(self.config, blocks=blocks, recipe=structs.replace(recipe, steps=steps))
+        ground = min(pieces_of(scene, measures), blocks) * min(
+            measures.spread(recipe.rates.in_view), WALK_STEPS
+        )
+        steps = round(recipe.steps * ground) if self.may_add_steps else recipe.steps
+        recorded = blocks if blocks > 1 else self.config.blocks
+        config = structs.replace(self.config, blocks=recorded, recipe=structs.replace(recipe, steps=steps))
         return replace(self, config=config)
 
     def _initial_state(self, prepared: Prepared) -> State:
