@@ -43,8 +43,7 @@ POSE_SIDE, PHOTO_SIDE = 320, 160  # pixels along the longer side, for poses and 
 CELLS, TONE_CELLS = 64, 32  # along each side of a photo, for transients and for tone
 VIEWS_AT_ONCE = 64
 LEAST_GAIN = 0.045  # the typical gap between neighbours, in log gain, that counts
-# The same for the rest of the tone, and the share of it that is believed. Sound photos show these too.
-CONTRAST_DOUBT, SHADING_DOUBT = (0.08, 1.0), (0.12, 0.6)
+LEAST_SHADING, SHADING_TRUST = 0.12, 0.6  # the same for shading, and the share of it that is believed
 LEAST_TURN, LEAST_PIXELS = 0.001, 0.4  # the same for poses, in radians, and in how far the picture moves
 LEAST_BLURRED = 0.04  # of the photos
 CLOSE = 0.1  # by `_nearby`; photos further apart differ more by nature
@@ -143,7 +142,9 @@ class Corrections(Strategy):
             # Not only the nearest photos, as someone who lingers is in those too.
             stride = min(len(views) // (5 * WITNESSES) + 1, NEIGHBOURS // WITNESSES)
             witnesses = torch.from_numpy(self._nearby[1][:, 1::stride][:, :WITNESSES])
-            self.transients = transients(errors[:, 0], depths[:, 0], cameras, witnesses, is_settled)
+            self.transients = transients(
+                errors[:, 0], depths[:, 0], cameras, witnesses, is_settled, not self.tones.any()
+            )
 
     def _correct_tones(self, *sums: Tensor) -> None:  # each [V, 3, CELLS, CELLS], over the counted pixels
         shown = ~self.transients[:, None]
@@ -153,12 +154,13 @@ class Corrections(Strategy):
         cells = [each / counted.clamp_min(1e-6) for each in (images, photos)] + [counted]
         batches = zip(*(each.contiguous().split(VIEWS_AT_ONCE) for each in cells))
         changes, effects = map(torch.cat, zip(*(tone.fitted_tone(*batch) for batch in batches)))
-        measured, neighbours = self.tones + changes, self._nearby[1][:, :TONE_NEIGHBOURS]
+        # A photo of little but sky fits any tone, and must not spoil its neighbours' means.
+        measured = (self.tones + changes).nan_to_num(0, 0, 0).clamp(-tone.LARGEST, tone.LARGEST)
+        neighbours = self._nearby[1][:, :TONE_NEIGHBOURS]
         tones = torch.zeros_like(measured)
-        for part, (least_gap, trust) in (tone.CONTRAST, CONTRAST_DOUBT), (tone.SHADING, SHADING_DOUBT):
-            if self._typical_gap(own := measured[:, part], neighbours[:, :2]) > least_gap:
-                # What neighbours share of these is far more likely the scene's own error.
-                tones[:, part] = trust * (own - own[neighbours].mean(1))
+        if self._typical_gap(shading := measured[:, tone.SHADING], neighbours[:, :2]) > LEAST_SHADING:
+            # What neighbours share of it is far more likely the scene's own error.
+            tones[:, tone.SHADING] = SHADING_TRUST * (shading - shading[neighbours].mean(1))
         log_gains = (effects @ (measured - tones)[..., None])[..., 0]
         log_gains -= log_gains.mean(0)
         exposure = log_gains.mean(1, keepdim=True).expand_as(log_gains)
@@ -166,7 +168,7 @@ class Corrections(Strategy):
         gaps = [self._typical_gap(part, neighbours[:, :2]) for part in parts]
         for gains, gap in zip(parts, gaps):
             tones[:, tone.LOG_GAINS] += (gains - _sheen(gains, neighbours)) * (gap > LEAST_GAIN / 2)
-        self.tones = tones * (max(gaps) > LEAST_GAIN)
+        self.tones = tones.nan_to_num(0, 0, 0).clamp(-tone.LARGEST, tone.LARGEST) * (max(gaps) > LEAST_GAIN)
 
     def _compared(self, state: State, views: Sequence[int], side: int) -> Iterator[Comparison]:
         gaussians = with_borrowed(state).gaussians()

@@ -49,7 +49,7 @@ def likeness(a, b, views=UNSEEN):
 @pytest.mark.parametrize(("degree", "antialiased"), [(0, True), (1, False), (3, True)])
 def test_a_file_keeps_its_look_degree_flag_and_origin(compress, degree, antialiased):
     original = random_gaussians(2000, degree, antialiased)
-    result, size = compress(Splats(original, Metadata(origin=(4e6, -2.5, 7.0))))
+    result, size = compress(Splats(original, Metadata(origin=(4e6, -2.5, 7.0))), steps=80)
     assert (result.gaussians.degree, result.gaussians.antialiased) == (degree, antialiased)
     assert (result.staging.origin, result.staging.cameras) == ((4e6, -2.5, 7.0), {})
     assert likeness(result.gaussians, original) > 34

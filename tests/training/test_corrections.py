@@ -89,12 +89,10 @@ def test_blur_is_a_mean_along_a_line():
     assert np.abs(found - expected).mean() < 0.1 * np.abs(image - expected).mean()
 
 
-def test_a_tone_curve_and_a_vignette_are_fitted():
+def test_white_balance_and_a_vignette_are_fitted():
     image = torch.rand(32, 32, 3, generator=torch.Generator().manual_seed(0)) * 0.6 + 0.1
     across = torch.linspace(-1, 1, 32)
-    photo = (
-        image**1.15 * torch.tensor([1.2, 1.1, 1]) * (1 - 0.1 * (across**2 + across[:, None] ** 2))[..., None]
-    )
+    photo = image * torch.tensor([1.2, 1.1, 1]) * (1 - 0.1 * (across**2 + across[:, None] ** 2))[..., None]
     tone = torch.zeros(PARAMETERS)
     for _ in range(2):
         tone += fitted_tone(toned(image, tone)[None], photo[None], torch.ones(1, 32, 32, 3))[0][0]
@@ -115,3 +113,18 @@ def test_turned_cameras_are_turned_back(sound):
     assert np.std(found.motions[:, TURN].numpy() + turns) < 0.5 * np.std(turns)
     assert psnr > uncorrected + 3
     assert not trained(replace(scene, is_posed_here=True), True, sound)[0].motions.any()
+
+
+def test_photos_that_tell_nothing_of_their_tone_spoil_no_other(sound):
+    log_gains = faults(sound, 0.3)
+
+    def spoil(number, pixels):
+        return pixels * np.exp(log_gains[number]) if number % 9 else pixels * 0 + 255 * (number % 2)
+
+    scene, recipe = with_photos(sound, spoil), eagles.load_recipe("quick", steps=330)
+    state = initial_state(scene, recipe, 0, torch.device("cpu"))
+    for _ in train(state, scene, recipe, until=240):
+        pass
+    found, is_plain = state.find(Corrections).tones.numpy(), np.arange(len(log_gains)) % 9 > 0
+    assert np.isfinite(found).all()
+    assert np.corrcoef(found[is_plain, LOG_GAINS].ravel(), log_gains[is_plain].ravel())[0, 1] > 0.7

@@ -1,4 +1,4 @@
-"""A phone's automatic tone: exposure, white balance, contrast, and smooth shading such as a vignette."""
+"""A phone's automatic tone: exposure, white balance, and smooth shading such as a vignette."""
 
 import math
 
@@ -7,20 +7,19 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 COSINES = 5  # along each side, for the shading
-LOG_GAINS, CONTRAST, SHADING = slice(0, 3), slice(3, 4), slice(4, 3 + COSINES**2)
+LOG_GAINS, SHADING = slice(0, 3), slice(3, 2 + COSINES**2)
 PARAMETERS = SHADING.stop
 NOISE = 0.02  # errors well beyond it are taken for something other than tone
 DAMPING = 1e-3  # of the evidence, for a photo that shows little
 REWEIGHTINGS = 3
+LARGEST = 1.0  # of any parameter
 
 
 def toned(image: Tensor, tone: Tensor) -> Tensor:  # [H, W, 3] or a colour [1, 1, 3], [PARAMETERS]
     """Clipped, as a photo is."""
     rows, columns = (_cosines(size, image.device) for size in image.shape[:2])
     shading = rows @ pad(tone[SHADING], (1, 0)).view(COSINES, COSINES) @ columns.T
-    gains, contrast = tone[LOG_GAINS].exp(), tone[CONTRAST]
-    curve = torch.addcmul(gains * (1 - contrast / 2), image, gains * contrast)
-    return curve.mul_(image).mul_(shading.exp_()[..., None]).clamp_max_(1)
+    return (image * tone[LOG_GAINS].exp()).mul_(shading.exp_()[..., None]).clamp_max_(1)
 
 
 def fitted_tone(images: Tensor, photos: Tensor, counted: Tensor) -> tuple[Tensor, Tensor]:  # [V, S, S, 3]
@@ -32,7 +31,6 @@ def fitted_tone(images: Tensor, photos: Tensor, counted: Tensor) -> tuple[Tensor
     cosines = _cosines(side, images.device)
     terms = images.new_zeros(views, side * side, 3, PARAMETERS)
     terms[..., LOG_GAINS] = torch.eye(3, device=images.device)
-    terms[..., CONTRAST] = images.view(views, -1, 3, 1) - 0.5
     terms[..., SHADING] = torch.kron(cosines, cosines)[:, None, 1:]
     terms, levels = terms.flatten(1, 2), ((images + photos) / 2).view(views, -1, 1)
     log_ratios = ((photos + NOISE) / (images + NOISE)).log().view(views, -1, 1) * (

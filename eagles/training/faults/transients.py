@@ -18,12 +18,18 @@ VIEWS_AT_ONCE = 64
 
 
 def transients(
-    errors: Tensor, depths: Tensor, cameras: list[Camera], neighbours: Tensor, is_settled: bool
+    errors: Tensor,
+    depths: Tensor,
+    cameras: list[Camera],
+    neighbours: Tensor,
+    is_settled: bool,
+    is_tone_steady: bool,
 ) -> Tensor:
     """[V, S, S] bool, from each view's errors and depths on that grid, and [V, K] other views near it.
 
     A near thing that the scene has yet to learn looks like a transient too, and once masked is never learnt.
     So unless the place is busy, only gross errors count, and only when the scene `is_settled`.
+    Where the photos' tone jumps about, a place only seems busy.
     """
     projections = torch.stack([_projection(camera) for camera in cameras])
     limits = []
@@ -33,7 +39,7 @@ def transients(
         limits.append(TIMES_EXPECTED * _errors_elsewhere(errors[others], depths[views], onto_others))
     excess = errors / torch.cat(limits).clamp_min(LEAST_ERROR)
     found = _patches(excess > 1)
-    return found if found.float().mean() > BUSY else _patches(excess > GROSS) & is_settled
+    return found if is_tone_steady and found.float().mean() > BUSY else _patches(excess > GROSS) & is_settled
 
 
 def _patches(outliers: Tensor) -> Tensor:  # [V, S, S] bool
