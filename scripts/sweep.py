@@ -41,7 +41,7 @@ class Options:
 
 
 def run(options: Options) -> None:
-    if len(options.scenes) * (options.runs - 1) <= len(options.settings) or not options.factor > 1:
+    if len(options.scenes) * (options.runs // 2) <= len(options.settings) or not options.factor > 1:
         raise EaglesError("the effects cannot be told apart; raise --runs, and give a --factor above 1")
     options.out.mkdir(parents=True, exist_ok=True)
     log = options.out / "runs.jsonl"
@@ -50,7 +50,8 @@ def run(options: Options) -> None:
     signs, figures = [], []
     for number, path in enumerate(options.scenes):
         for seed in range(options.runs):
-            signs.append(np.random.default_rng([number, seed]).choice([-1, 1], len(options.settings)))
+            rng = np.random.default_rng([number, seed // 2])  # a run and its opposite, for balance
+            signs.append((-1) ** seed * rng.choice([-1, 1], len(options.settings)))
             recipe = _varied(options, signs[-1])
             if (key := ascii((str(path.resolve()), options.max_width, seed, recipe))) not in done:
                 done[key] = _measured(scene_of(number), recipe, seed)
