@@ -92,7 +92,9 @@ def _varied(options: Options, signs: np.ndarray) -> Any:
     )
     for setting, sign in zip(options.settings, signs.tolist()):
         *tables, name = setting.split(".")
-        value: Any = reduce(lambda table, key: getattr(table, key, None), [*tables, name], base)
+        value: Any = base
+        for key in *tables, name:
+            value = getattr(value, key, None)
         if type(value) not in (int, float):
             raise EaglesError(f"{options.preset} has no number {setting}; give one such as rates.position")
         table = reduce(lambda table, key: table.setdefault(key, {}), tables, changes)
