@@ -152,9 +152,8 @@ class Trainer:
             raise EaglesError(f"each block needs a training photo; lower --blocks to {photos}")
         if blocks > 1 and self.run.blocks.exists():
             raise EaglesError(f"{self.run.blocks} is in the way; move it, or give another --out")
-        ground = min(pieces_of(scene, measures), blocks) * min(
-            measures.spread(recipe.rates.in_view), WALK_STEPS
-        )
+        walk = min(measures.spread(recipe.rates.in_view), WALK_STEPS)
+        ground = max(min(pieces_of(scene, measures), blocks), walk)
         steps = round(recipe.steps * ground) if self.may_add_steps else recipe.steps
         recorded = blocks if blocks > 1 else self.config.blocks
         config = structs.replace(self.config, blocks=recorded, recipe=structs.replace(recipe, steps=steps))
