@@ -193,10 +193,12 @@ def test_help_does_not_import_torch(command):
     assert " torch\n" not in result.stderr
 
 
-def test_another_process_compiles_nothing_again(train):
+def test_another_process_compiles_nothing_again(train, monkeypatch):
     train("--out", "first")
     call = [sys.executable, "-m", "eagles.train", "--config", "first/config.toml", "--device", "cpu"]
-    assert "Compiling" not in subprocess.run(call, capture_output=True, text=True, check=True).stderr
+    monkeypatch.setenv("NUMBA_DEBUG_CACHE", "1")
+    said = subprocess.run(call, capture_output=True, text=True, check=True).stdout
+    assert "data loaded" in said and "data saved" not in said
 
 
 def test_the_size_limit_holds_for_the_page(train, tmp_path):
