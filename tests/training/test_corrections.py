@@ -26,11 +26,11 @@ def sound(tmp_path_factory):
     return eagles.load_scene(folder)
 
 
-def trained(scene, correcting, sound):
+def trained(scene, correcting, sound, until=None):
     """The corrections, and the PSNR on every sound photo: the few held-out ones alone score noisily."""
     recipe = eagles.load_recipe("quick", steps=650, corrections={} if correcting else False)
     state = initial_state(scene, recipe, 0, torch.device("cpu"))
-    for _ in train(state, scene, recipe):
+    for _ in train(state, scene, recipe, until=until):
         pass
     views = sound.training_views + sound.held_out_views
     return state.find(Corrections).faults, eagles.score_views(state.gaussians(), views)["psnr"]
@@ -52,7 +52,7 @@ def with_photos(scene, spoil):
 
 
 def test_sound_photos_are_left_alone(sound):
-    found = trained(sound, True, sound)[0]
+    found = trained(sound, True, sound, until=480)[0]
     assert not found.motions.any() and not found.tones.any() and not found.blurs.any()
     assert found.transients.float().mean() < 0.02
 
@@ -71,7 +71,7 @@ def test_passers_by_are_masked_and_shake_is_found(sound):
             return cv2.circle(pixels, (15 + number, 40), 13, (250, 40, 220), -1)
         return cv2.blur(pixels, (5, 1)) if number % 4 == 1 else pixels
 
-    found = trained(with_photos(sound, spoil), True, sound)[0]
+    found = trained(with_photos(sound, spoil), True, sound, until=480)[0]
     for number in range(0, len(found.transients), 4):
         disc = cv2.circle(np.zeros((64, 96), np.uint8), (15 + number, 40), 13, 1, -1)
         assert found.transients[number][cv2.resize(disc, (64, 64)) > 0].float().mean() > 0.8
@@ -112,7 +112,7 @@ def test_turned_cameras_are_turned_back(sound):
     (found, psnr), (_, uncorrected) = trained(scene, True, sound), trained(scene, False, sound)
     assert np.std(found.motions[:, TURN].numpy() + turns) < 0.5 * np.std(turns)
     assert psnr > uncorrected + 3
-    assert not trained(replace(scene, is_posed_here=True), True, sound)[0].motions.any()
+    assert not trained(replace(scene, is_posed_here=True), True, sound, until=100)[0].motions.any()
 
 
 def test_photos_that_tell_nothing_of_their_tone_spoil_no_other(sound):

@@ -22,7 +22,7 @@ from eagles.training.recipe import load_recipe
 from eagles.training.size_limit import SizeLimit
 from eagles.training.start import initial_state
 from eagles.training.state import Children
-from eagles.training.targets import Target, Targets
+from eagles.training.targets import Faults, Target, Targets
 
 CPU = torch.device("cpu")
 
@@ -166,10 +166,14 @@ def test_fine_rounding_of_every_attribute_keeps_the_gaussians(small_scene):
     assert errors.max() < 0.01
 
 
+def no_faults(views):
+    return Faults(*torch.zeros(len(Faults._fields), views, 6))
+
+
 def test_each_pass_shows_every_view_once_shrunk_as_the_paper_does(small_scene):
     state, recipe = start(small_scene, "paper")
     views = small_scene.training_views
-    targets, shown = Targets(views, recipe, state, lambda: torch.zeros(len(views), 9)), []
+    targets, shown = Targets(views, recipe, state, lambda: no_faults(len(views))), []
     for state.step in range(1, 2 * len(views) + 1):
         _, target = targets.at(state.step)
         shown += [
@@ -191,9 +195,7 @@ def test_empty_space_takes_the_steps_background(small_scene):
     state, recipe = start(small_scene, "3dgs")
     view = small_scene.training_views[0]
     photo = Photo(view.load_photo().pixels, torch.zeros(64, 96, dtype=torch.uint8))
-    _, target = Targets(
-        [replace(view, load_photo=lambda: photo)], recipe, state, lambda: torch.zeros(1, 9)
-    ).at(1)
+    _, target = Targets([replace(view, load_photo=lambda: photo)], recipe, state, lambda: no_faults(1)).at(1)
     background = target.viewpoint.fields.background
     assert (target.photo_like(torch.empty(64, 96, 3), antialiased=False)[0] == background).all()
     assert background.min() > 0
