@@ -29,7 +29,7 @@ from eagles.training.faults.motion import SHIFT, TURN, fitted_motions, normal_eq
 from eagles.training.faults.transients import transients
 from eagles.training.recipe import Correcting, Recipe
 from eagles.training.state import State
-from eagles.training.targets import Faults, Target, Targets, as_floats
+from eagles.training.targets import Faults, Targets, as_floats
 
 # A scene soon learns to fake each photo's faults, so estimates begin early, and grow further apart.
 POSE_ESTIMATES = [round(90 * 1.4**index) for index in range(35)]  # steps
@@ -54,7 +54,6 @@ CLIPPED = 0.97  # a white sky stays white at any exposure, so it tells nothing
 
 
 class Comparison(NamedTuple):
-    target: Target
     camera: Camera
     render: Tensor
     image: Tensor  # the render as the photo was shot, so far as that is known
@@ -186,7 +185,7 @@ class Corrections(Strategy):
             photo = as_floats(photo) if mask is None else as_floats(photo).where(mask, image)
             counted = torch.maximum(image, photo) < CLIPPED
             counted = counted if mask is None else counted & mask
-            yield Comparison(target, camera, render, image, photo, counted, frame.depth)
+            yield Comparison(camera, render, image, photo, counted, frame.depth)
 
     @cached_property
     def _nearby(self) -> tuple[float, np.ndarray]:
